@@ -1,0 +1,23 @@
+"""A small text language for probabilistic graphical models."""
+
+from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
+from ppl.model import Model, load, parse
+from ppl.results.marginal import Joint, Marginal
+from ppl.results.posterior import Assignment, Posterior
+
+__version__ = "0.1.0"
+__all__ = [
+    "Assignment",
+    "DataError",
+    "Error",
+    "ImpossibleEvidence",
+    "Intractable",
+    "Joint",
+    "Marginal",
+    "Model",
+    "ModelError",
+    "NotConverged",
+    "Posterior",
+    "load",
+    "parse",
+]

@@ -1,0 +1,145 @@
+"""Message passing over a forest of nodes with `k` values each. On a chain it is forward-backward, or Viterbi.
+
+`order` lists the nodes, each before its parent. `parent` is -1 for a root. Node `i` is tied to its parent by the
+table `pairs[links[i]]`, with the parent's value first. Row `i` of `beliefs` starts as its own potentials.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+from ppl.native.kernel import Kernel
+from ppl.native.pointers import Doubles, Ints, helper, shifted
+
+# Sums of probabilities, rescaled; sums of logs; maxima of logs.
+SCALED, LOGS, MAXIMA = range(3)
+_RESCALE_BELOW = 1e-40
+_LOST = 1e-200
+
+
+@helper
+def _message(mode: int, k: int, row: Doubles, belief: Doubles) -> float:
+    """What a node tells one value of its parent."""
+    total, top = 0.0, -math.inf
+    if mode == SCALED:
+        for j in range(k):
+            total += row[j] * belief[j]
+        return total
+    for j in range(k):
+        top = row[j] + belief[j] if row[j] + belief[j] > top else top
+    if mode == MAXIMA or top == -math.inf:
+        return top
+    for j in range(k):
+        total += math.exp(row[j] + belief[j] - top)
+    return top + math.log(total)
+
+
+@cache
+def gather_kernel(mode: int, width: int) -> Kernel[Any]:
+    """`width` is `k` if it is small enough for the loops to be unrolled, and otherwise 0."""
+
+    def gather(beliefs: Doubles, values: int, nodes: Ints, count: int, tables: Doubles, which: Ints, shifts: Doubles) -> float:
+        """Multiply in a table for each of `count` nodes. Gives the sum of the tables' `shifts`."""
+        k, total = width or values, 0.0
+        for at in range(count):
+            belief, table = shifted(beliefs, nodes[at] * k), shifted(tables, which[at] * k)
+            for j in range(k):
+                belief[j] = belief[j] * table[j] if mode == SCALED else belief[j] + table[j]
+            total += shifts[which[at]]
+        return total
+
+    return Kernel(gather, (mode, width))
+
+
+@cache
+def collect_kernel(mode: int, width: int) -> Kernel[Any]:
+    def collect(beliefs: Doubles, values: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, is_strict: int) -> float:
+        """Pass messages to the roots. Gives the log total; NaN if rescaling may have lost a value that matters.
+
+        If `is_strict`, any value could matter, however faint, since the ties have zeros that could leave only it.
+        """
+        k, log_total = width or values, 0.0
+        for at in range(count):
+            node = order[at]
+            belief, size = shifted(beliefs, node * k), 0.0 if mode == SCALED else -math.inf
+            for j in range(k):
+                size = size + belief[j] if mode == SCALED else belief[j] if belief[j] > size else size
+            if mode != SCALED:
+                if size == -math.inf:
+                    return size
+                log_total += size
+                for j in range(k):
+                    belief[j] -= size
+            elif not _RESCALE_BELOW < size < 1 / _RESCALE_BELOW or parent[node] < 0:
+                if not _LOST < size < 1 / _LOST:
+                    return math.nan
+                log_total += math.log(size)
+                for j in range(k):
+                    belief[j] /= size
+            if parent[node] < 0:
+                size = 0.0
+                for j in range(k if mode == LOGS else 0):
+                    size += math.exp(belief[j])
+                log_total += math.log(size) if mode == LOGS else 0.0
+                continue
+            above, pair = shifted(beliefs, parent[node] * k), shifted(pairs, links[node] * k * k)
+            for j in range(k if mode == SCALED and is_strict else 0):
+                if 0 < belief[j] < 1e-120 or 0 < above[j] < 1e-80:
+                    return math.nan
+            for i in range(k):
+                message = _message(mode, k, shifted(pair, i * k), belief)
+                above[i] = above[i] * message if mode == SCALED else above[i] + message
+        return log_total
+
+    return Kernel(collect, (mode, width))
+
+
+@cache
+def spread_kernel(mode: int, width: int) -> Kernel[Any]:
+    def spread(beliefs: Doubles, values: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, work: Doubles) -> float:
+        """Turn collected beliefs into marginal probabilities, from the roots down."""
+        k = width or values
+        for at in range(count - 1, -1, -1):
+            node = order[at]
+            belief = shifted(beliefs, node * k)
+            if parent[node] < 0:
+                total = 0.0
+                for j in range(k):
+                    belief[j] = belief[j] if mode == SCALED else math.exp(belief[j])
+                    total += belief[j]
+                for j in range(k):
+                    belief[j] /= total
+                continue
+            above, pair = shifted(beliefs, parent[node] * k), shifted(pairs, links[node] * k * k)
+            for j in range(k):
+                work[j] = 0.0
+            for i in range(k):
+                row = shifted(pair, i * k)
+                message = _message(mode, k, row, belief)
+                share = above[i] * (1 / message if message > 0 else 0.0)
+                for j in range(k):
+                    if mode == SCALED:
+                        work[j] += share * row[j]
+                    elif above[i] > 0:
+                        work[j] += above[i] * math.exp(row[j] + belief[j] - message)
+            for j in range(k):
+                belief[j] = belief[j] * work[j] if mode == SCALED else work[j]
+        return 0.0
+
+    return Kernel(spread, (mode, width))
+
+
+@Kernel
+def trace_back(beliefs: Doubles, k: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, best: Ints) -> float:
+    """The values that give the maximum, from beliefs collected as MAXIMA."""
+    for at in range(count - 1, -1, -1):
+        node = order[at]
+        is_root, top, choice = parent[node] < 0, -math.inf, 0
+        row = pairs if is_root else shifted(pairs, (links[node] * k + best[parent[node]]) * k)
+        for j in range(k):
+            score = beliefs[node * k + j] + (0.0 if is_root else row[j])
+            top, choice = (score, j) if score > top else (top, choice)
+        best[node] = choice
+    return 0.0

@@ -1,0 +1,198 @@
+"""Running the kernels on a forest's tables."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.backends.chains import kernels
+from ppl.backends.chains.forest import Forest, find_forest
+from ppl.backends.chains.kernels import LOGS, MAXIMA, SCALED
+from ppl.backends.finite import impossible
+from ppl.backends.protocol import Maximum
+from ppl.compiler.program import Variable
+from ppl.errors import Intractable
+from ppl.factors.graph import FactorGraph
+from ppl.factors.tables import Tables, factor_layouts, factor_tables
+from ppl.ir.operations import Numbers
+from ppl.results.exact import ExactAnswer, with_unknowns
+
+_WIDEST_UNROLLED = 4
+# Rescaling loses nothing that matters if every tie lets any value follow any other with at least this log weight.
+_MIXES = np.log(1e-30)
+_FAINTEST = np.log(1e-60)
+_MOST_WORK = 2e9
+
+
+class Pairs(NamedTuple):
+    """Log tables, each at most 0, and the one for each node's tie to its parent. `shift` is what was taken out."""
+
+    logs: Numbers
+    links: Numbers
+    shift: float
+    # The least entry that is not padding, and the least that is not impossible.
+    least: float
+    least_possible: float
+
+
+def _all_tables(graph: FactorGraph, rank: int) -> list[tuple[int, Tables]]:
+    """Those over this many unknowns, each with the number of its layout."""
+    found, number = [], 0
+    for factor in graph.factors:
+        layouts = factor_layouts(graph, factor)
+        if any(len(layout.shape) == rank for layout in layouts):
+            found += [(number + at, tables) for at, tables in enumerate(factor_tables(graph, factor)) if len(layouts[at].shape) == rank]
+        number += len(layouts)
+    return found
+
+
+def _lowered(logs: Numbers) -> tuple[Numbers, Numbers]:
+    """Each table less its greatest entry, and those entries."""
+    rows = logs.reshape(len(logs), -1)
+    shifts = np.maximum.reduce(list(rows.T)) if rows.shape[1] <= 8 else rows.max(axis=1)
+    shifts = np.where(shifts > -np.inf, shifts, 0.0)
+    return (rows - shifts[:, None]).reshape(logs.shape), shifts
+
+
+def _padded(logs: Numbers, width: int) -> Numbers:
+    if set(logs.shape[1:]) == {width}:
+        return logs
+    return np.pad(logs, [(0, 0), *((0, width - size) for size in logs.shape[1:])], constant_values=-np.inf)
+
+
+def _least_possible(logs: Numbers) -> float:
+    return float(logs.min(initial=0, where=logs > -np.inf))
+
+
+def _pairs(graph: FactorGraph) -> Pairs:
+    forest = find_forest(graph)
+    assert isinstance(forest, Forest)
+    k, shift, least = forest.width, 0.0, 0.0
+    parts, placed, done = [np.zeros((1, k, k))], [], 1
+    for number, tables in _all_tables(graph, 2):
+        logs, shifts = _lowered(tables.values)
+        shift, least = shift + shifts[tables.which].sum(), min(least, logs.min())
+        seat = forest.seats[number]
+        for is_turned in (False, True):
+            if (rows := seat.is_turned == is_turned).any():
+                parts.append(_padded(logs.transpose(0, 2, 1) if is_turned else logs, k))
+                placed.append((seat.nodes[rows], done + tables.which[rows]))
+                done += len(logs)
+    logs, links = np.concatenate(parts), np.zeros(forest.elements.size, dtype=np.int64)
+    if forest.most_pairs <= 1:
+        for nodes, which in placed:
+            links[nodes] = which
+        return Pairs(logs, links, shift, least, _least_possible(logs))
+    summed = np.zeros((links.size, k, k))
+    for nodes, which in placed:
+        np.add.at(summed, nodes, logs[which])
+    summed, shifts = _lowered(summed)
+    return Pairs(summed, np.arange(links.size), shift + shifts.sum(), least * forest.most_pairs, _least_possible(summed))
+
+
+class Passes:
+    def __init__(self, graph: FactorGraph, forest: Forest) -> None:
+        self.graph, self.forest, self.k = graph, forest, forest.width
+        self.pairs = graph.remember("pairs", lambda: _pairs(graph))
+        self.unary = [(forest.seats[number].nodes, *_lowered(tables.values), tables.which) for number, tables in _all_tables(graph, 1)]
+        self.constant = sum(float(tables.values[tables.which].sum()) for _, tables in _all_tables(graph, 0))
+
+    def _width(self, mode: int) -> int:
+        return self.k if self.k <= _WIDEST_UNROLLED and mode != LOGS else 0
+
+    def _structure(self, mode: int) -> tuple[object, ...]:
+        forest, logs = self.forest, self.pairs.logs
+        return self.k, forest.order, forest.order.size, forest.parent, np.exp(logs) if mode == SCALED else logs, self.pairs.links
+
+    def collect(self, mode: int, clamped: dict[int, int] | None = None) -> tuple[Numbers, float]:
+        """The beliefs after messages have reached the roots, and the log total."""
+        forest, is_scaled = self.forest, mode == SCALED
+        is_strict = self.pairs.least < _MIXES or forest.most_children > 1
+        faintest = (_least_possible(logs) * forest.most_unary for _, logs, _, _ in self.unary)
+        if is_scaled and is_strict and min(self.pairs.least_possible, *faintest, 0) < _FAINTEST:
+            return np.zeros(0), np.nan
+        beliefs, total = np.full((forest.order.size, self.k), float(is_scaled)), self.constant + self.pairs.shift
+        if forest.sizes.min(initial=self.k) < self.k:
+            beliefs[np.arange(self.k) >= forest.sizes[:, None]] = 0 if is_scaled else -np.inf
+        for node, value in (clamped or {}).items():
+            beliefs[node, np.arange(self.k) != value] = 0 if is_scaled else -np.inf
+        gather = kernels.gather_kernel(SCALED if is_scaled else MAXIMA, self._width(mode))
+        for nodes, logs, shifts, which in self.unary:
+            tables = _padded(logs, self.k)
+            total += gather(beliefs, self.k, nodes, nodes.size, np.exp(tables) if is_scaled else tables, which, shifts)
+        return beliefs, total + kernels.collect_kernel(mode, self._width(mode))(beliefs, *self._structure(mode), is_strict)
+
+    def total(self, clamped: dict[int, int] | None = None) -> tuple[Numbers, float, int]:
+        """As `collect`, in log space if rescaling would not be safe; and the mode that served."""
+        beliefs, total = self.collect(SCALED, clamped)
+        return (*self.collect(LOGS, clamped), LOGS) if np.isnan(total) else (beliefs, total, SCALED)
+
+    def spread(self, beliefs: Numbers, mode: int) -> Numbers:
+        kernels.spread_kernel(mode, self._width(mode))(beliefs, *self._structure(mode), np.empty(self.k))
+        return beliefs
+
+    def maximum(self, wanted: list[Variable]) -> Maximum:
+        beliefs, total = self.collect(MAXIMA)
+        if total == -np.inf:
+            raise impossible(self.graph)
+        best = np.empty(len(beliefs), dtype=np.int64)
+        kernels.trace_back(beliefs, *self._structure(MAXIMA), best)  # type: ignore[call-arg, arg-type]
+        return Maximum(self.graph, with_unknowns(self.graph, best, wanted), total)
+
+
+class Smoothed(ExactAnswer):
+    def __init__(self, passes: Passes) -> None:
+        self._passes, self._forest = passes, passes.forest
+        self._beliefs, total, self._mode = passes.total()
+        if total == -np.inf:
+            raise impossible(passes.graph)
+        super().__init__(passes.graph, total)
+
+    @cached_property
+    def _marginals(self) -> Numbers:
+        return self._passes.spread(self._beliefs, self._mode)
+
+    def marginals(self, node: Variable, size: int) -> Numbers:
+        first = int(self._forest.elements.searchsorted(self.graph.offsets[node.stored]))
+        return self._marginals[first : first + np.count_nonzero(self.graph.unknown(node.stored)), :size]
+
+    @cached_property
+    def _collected(self) -> Numbers:
+        return self._passes.collect(LOGS)[0]
+
+    def _given_parent(self, nodes: Numbers) -> Numbers:
+        """With shape (nodes, the parent's value, the node's value)."""
+        pairs = self._passes.pairs
+        weights = np.exp(_lowered((pairs.logs[pairs.links[nodes]] + self._collected[nodes, None, :]).reshape(-1, self._forest.width))[0])
+        return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1)).reshape(nodes.size, self._forest.width, -1)  # type: ignore[no-any-return]
+
+    def joints(self, scope: Numbers, shape: tuple[int, ...]) -> Numbers:
+        nodes, parent = self._forest.elements.searchsorted(scope), self._forest.parent
+        if len(shape) == 1:
+            return self._marginals[nodes[:, 0], : shape[0]]
+        result, left = np.zeros((len(nodes), *shape)), np.ones(len(nodes), dtype=bool)
+        for child in (0, 1) if len(shape) == 2 else ():
+            if (rows := parent[nodes[:, child]] == nodes[:, 1 - child]).any():
+                both = self._marginals[nodes[rows, 1 - child], :, None] * self._given_parent(nodes[rows, child])
+                result[rows], left[rows] = (both if child else both.transpose(0, 2, 1))[:, : shape[0], : shape[1]], False
+        if left.sum() * np.prod(shape[:-1], dtype=float) * (parent.size * self._forest.width**2 + 1e4) > _MOST_WORK:
+            message = f"the joint distribution of {len(shape)} steps would need too many passes along the chain"
+            raise Intractable(message, help='use `method="gibbs"`, or ask it as a query so that a method is chosen for it')
+        for row in np.flatnonzero(left):
+            for case in np.ndindex(*shape[:-1]):
+                beliefs, total, mode = self._passes.total(dict(zip(nodes[row], case)))
+                if total > -np.inf:
+                    last = self._passes.spread(beliefs, mode)[nodes[row, -1], : shape[-1]]
+                    result[(row, *case)] = np.exp(total - (self.log_evidence or 0)) * last
+        return result
+
+    def draw_unknowns(self, size: int, rng: np.random.Generator) -> Numbers:
+        drawn = np.zeros((self._forest.order.size, size), dtype=np.int64)
+        for node in self._forest.order[::-1]:
+            above = self._forest.parent[node]
+            chances = self._marginals[[node]] if above < 0 else self._given_parent(np.array([node]))[0, drawn[above]]
+            running = chances.cumsum(axis=1)
+            drawn[node] = (running <= rng.random((size, 1)) * running[:, -1:]).sum(axis=1)
+        return drawn

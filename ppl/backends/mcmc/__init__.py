@@ -1,0 +1,1 @@
+"""Markov chain Monte Carlo: steps under one driver."""

@@ -1,0 +1,168 @@
+"""Chains, warm-up, stopping and progress, for every sampler."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ppl import progress
+from ppl.backends.mcmc.kernels import frame, walks
+from ppl.backends.mcmc.machine import Chain, Sampler
+from ppl.backends.mcmc.recording import Recorder
+from ppl.backends.mcmc.starts import Search, start
+from ppl.backends.protocol import Request
+from ppl.errors import ModelError, NotConverged, counted
+from ppl.factors.graph import FactorGraph
+from ppl.ir.operations import Numbers
+from ppl.results.sampled import Record, SampledAnswer
+from ppl.results.verdict import Fault
+
+_FIRST_DRAWS = 1000
+_MOST_DRAWS_KEPT = 4000
+_BATCHES = 20
+# A kernel returns after about this many operations, so that Ctrl-C and progress are prompt.
+_WORK_AT_ONCE = 1e7
+_CELLS_AT_ONCE = 1 << 21
+_WORK_WORTH_THREADS = 2e5
+# The default budget in sweeps, which shrinks for a large model so that a hopeless run ends in minutes.
+MOST_SWEEPS, FEWEST_SWEEPS, _MOST_WORK = 500_000, 16_000, 5e9
+
+
+@dataclass(frozen=True)
+class Settings:
+    chains: int = 4
+    warmup: int = 1000
+    draws: int | None = None
+    max_sweeps: int | None = None
+    scan: str = "sequential"
+
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> Settings:
+        given = {name: options[name] for name in Settings.__annotations__ if options.get(name) is not None}
+        for name, value in given.items():
+            least = int(name != "warmup")
+            if name == "scan" and value not in ("sequential", "random"):
+                raise ModelError(f'`scan` is "sequential" or "random", not {value!r}')
+            if name != "scan" and (isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least):
+                raise ModelError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
+        return Settings(**given)
+
+
+def sample(graph: FactorGraph, sampler: Sampler, request: Request, settings: Settings) -> SampledAnswer:
+    threads = min(request.threads or os.cpu_count() or 1, settings.chains)
+    with ThreadPoolExecutor(threads) as pool:
+        return _Run(graph, sampler, request, settings, pool if threads > 1 else None).until_checked()
+
+
+class _Run:
+    def __init__(self, graph: FactorGraph, sampler: Sampler, request: Request, settings: Settings, pool: ThreadPoolExecutor | None) -> None:
+        self.graph, self.sampler, self.request, self.settings, self.pool = graph, sampler, request, settings, pool
+        own, *seeds = np.random.SeedSequence(request.seed).spawn(settings.chains + 1)
+        self.rng, environment = np.random.default_rng(own), sampler.code.link(graph.store)
+        self.chains = [Chain(sampler, environment, seed) for seed in seeds]
+        self.at_once = max(1, int(_WORK_AT_ONCE / sampler.work))
+        self.swept = self.planned = 0
+
+    def until_checked(self) -> SampledAnswer:
+        """A round that fails counts as warm-up for the next, which is longer and thinned to fit."""
+        settings = self.settings
+        budget = settings.max_sweeps or int(np.clip(_MOST_WORK / self.sampler.work, FEWEST_SWEEPS, MOST_SWEEPS))
+        warmup, sweeps = settings.warmup, settings.draws or _FIRST_DRAWS
+        if settings.draws is None and warmup + sweeps > budget:
+            warmup, sweeps = min(warmup, budget // 2), budget - min(warmup, budget // 2)
+        while True:
+            thin = 1 if settings.draws else -(-sweeps // _MOST_DRAWS_KEPT)
+            recorder = Recorder(self.graph, self.sampler.layout, self.request.targets, settings.chains, sweeps // thin)
+            if not self.swept:
+                start(self.graph, self.chains, self.rng)
+            self.planned = self.swept + warmup + recorder.length * thin
+            self._warm_up(warmup)
+            self._record(recorder, thin)
+            records, faults = recorder.finish()
+            faults = faults or self._trapped(records)
+            left = budget - self.swept
+            if settings.draws or not faults or left < sweeps:
+                break
+            warmup = min(sweeps, left) // 8
+            sweeps = int(min(left - warmup, sweeps * np.clip(1.4 * max(fault.shortfall for fault in faults), 2, 8)))
+        note = f"{counted(settings.chains, 'chain')} of {counted(recorder.length, 'draw')}"
+        note += f" from {self.swept:,} sweeps"
+        shape = settings.chains, recorder.length
+        return SampledAnswer(self.graph, records, shape, faults, self._acceptance(), note, recorder.length * thin)
+
+    def _warm_up(self, sweeps: int) -> None:
+        for chain in self.chains:
+            chain.record[frame.ADAPTING] = self.swept + 1
+        for done in range(0, sweeps, self.at_once):
+            self._advance(min(self.at_once, sweeps - done), 1, np.zeros(0, dtype=np.int64), np.zeros((0, 1, 1)), 0)
+        for chain in self.chains:
+            chain.record[frame.ADAPTING] = 0
+            for _, memory in self._proposing(chain):
+                memory[:, [walks.PROPOSED, walks.ACCEPTED]] = 0
+
+    def _record(self, recorder: Recorder, thin: int) -> None:
+        batches = min(_BATCHES, recorder.length) if recorder.has_running else 1
+        most = max(1, min(self.at_once // thin, _CELLS_AT_ONCE // max(1, recorder.width * len(self.chains))))
+        for batch, (first, stop) in enumerate(pairwise(np.linspace(0, recorder.length, batches + 1).astype(int).tolist())):
+            for done in range(first, stop, most):
+                length = min(most, stop - done)
+                out, column = recorder.buffer(length)
+                self._advance(length * thin, thin, recorder.kept, out, column)
+                recorder.add(out[:, :, column : column + length], self.rng)
+            recorder.end_batch(2 * batch // batches)
+
+    def _advance(self, sweeps: int, thin: int, kept: Numbers, out: Numbers, column: int) -> None:
+        _, chains, columns = out.shape
+        is_random, flat = self.settings.scan == "random", out.reshape(-1)
+        jobs: list[Callable[[], None]] = [
+            partial(chain.run, sweeps, thin, is_random, kept, flat[number * columns + column :], chains * columns)
+            for number, chain in enumerate(self.chains)
+        ]
+        if self.pool and sweeps * self.sampler.work > _WORK_WORTH_THREADS:
+            list(self.pool.map(lambda job: job(), jobs))
+        else:
+            for job in jobs:
+                job()
+        self.swept += sweeps
+        progress.report("sampling", self.swept / self.planned)
+        for chain in self.chains:
+            if chain.record[frame.FAULT]:
+                raise self._improper(int(chain.record[frame.FAULT]) - 1)
+
+    def _improper(self, address: int) -> NotConverged:
+        array, offset = [item for item in self.sampler.layout.offsets.items() if item[1] <= address][-1]
+        name = self.graph.store.element_name(array.name, array.axes, address - offset)
+        cure = "the posterior may be improper: give it a proper prior, or more data"
+        return NotConverged(f"the distribution of `{name}` given the rest has no finite total", help=cure)
+
+    def _trapped(self, records: list[Record]) -> list[Fault]:
+        """An element that never moved is right if it is rare or forced, and wrong if constraints only held it fast."""
+        graph, at_risk = self.graph, self.sampler.at_risk
+        if not at_risk.size:
+            return []
+        still = [graph.offsets[record.quantity.node] + record.addresses[record.diagnostics.sd == 0] for record in records if record.quantity.node]
+        suspects = np.intersect1d(np.concatenate(still), at_risk)
+        element = Search(graph, self.sampler).trapped(self.chains[0], suspects) if suspects.size else None
+        if element is None:
+            return []
+        node = graph.program.nodes[int(graph.node_numbers(np.array(element)))]
+        return [Fault(node.name, graph.element_name(element), "stuck", "never moved, though it has other possible values")]
+
+    def _proposing(self, chain: Chain) -> list[tuple[str, Numbers]]:
+        """Each node that moves by proposals, and its sites' memory, a row each."""
+        steps = zip(self.sampler.steps, pairwise(self.sampler.memory_starts))
+        return [(step.proposes_for, chain.memory[start:stop].reshape(-1, step.memory)) for step, (start, stop) in steps if step.proposes_for]
+
+    def _acceptance(self) -> dict[str, float]:
+        totals: dict[str, Numbers] = {}
+        for chain in self.chains:
+            for name, memory in self._proposing(chain):
+                totals[name] = totals.get(name, 0) + memory[:, [walks.ACCEPTED, walks.PROPOSED]].sum(axis=0)
+        return {name: float(accepted / proposed) for name, (accepted, proposed) in totals.items() if proposed}

@@ -1,0 +1,19 @@
+"""`gibbs`: each unknown drawn in turn given the rest."""
+
+from ppl.backends.protocol import Backend, Plan, Refusal, Request
+from ppl.factors.barren import without_barren
+from ppl.factors.graph import FactorGraph
+
+
+class Gibbs(Backend):
+    rank = 1
+    options = ("chains", "warmup", "draws", "max_sweeps", "scan", "block")
+
+    def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
+        from ppl.backends.mcmc.gibbs_steps import gibbs_step
+        from ppl.backends.mcmc.sampling import plan_sampler
+
+        return plan_sampler(without_barren(graph), request, "gibbs", gibbs_step, blocks_suffice=True)
+
+
+BACKEND = Gibbs()

@@ -1,0 +1,1 @@
+"""The compiled steps. They know nothing of the IR."""

@@ -1,0 +1,116 @@
+"""Steps compiled for a model, and the chains that run them on one data set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ppl.backends.mcmc.kernels import frame
+from ppl.backends.mcmc.kernels.joint import REPAIR_SCRATCH
+from ppl.backends.mcmc.state import Layout
+from ppl.backends.mcmc.steps import Field, Step
+from ppl.data.derived import Batch
+from ppl.data.store import Store
+from ppl.ir.arrays import Memo
+from ppl.ir.operations import Numbers
+from ppl.native.emit import Module
+from ppl.native.linking import Environment
+from ppl.native.machine import library_of
+from ppl.native.statements import LOG, LOG1M, Function
+
+# Keeps what two threads write on different cache lines.
+_PADDING = 16
+
+
+class Code:
+    """`fields` with every function compiled and every array and record replaced by its address."""
+
+    def __init__(self, layout: Layout, fields: list[Field]) -> None:
+        self._layout, self._module, self._alive = layout, Module(layout.planes), list[Numbers]()
+        self._names = {id(function): self._module.add(function) for function in _functions(fields)}
+        self._library = library_of(self._module.text)
+        self.record = self._record(fields)
+
+    def _record(self, fields: Sequence[Field]) -> Numbers:
+        return np.array([*map(self._address, fields), 0], dtype=np.int64)
+
+    def _address(self, field: Field) -> int:
+        if isinstance(field, Function):
+            return self._library.address(self._names[id(field)])
+        if isinstance(field, int):
+            return field
+        self._alive.append(self._record(field) if isinstance(field, list) else np.ascontiguousarray(field))
+        assert self._alive[-1].dtype in (np.int64, np.float64)
+        return int(self._alive[-1].ctypes.data)
+
+    def link(self, store: Store) -> Environment:
+        layout = self._layout
+        return Environment(self._module.slots, layout.offsets, layout.plane, lambda array: layout.supplied[array] if array in layout.supplied else store.values(array))
+
+
+def _functions(fields: Sequence[Field]) -> Iterator[Function]:
+    for field in fields:
+        if isinstance(field, Function):
+            yield field
+        elif isinstance(field, list):
+            yield from _functions(field)
+
+
+class Sampler:
+    """It depends on the model's structure and on which elements are observed, and seldom on their values."""
+
+    def __init__(self, layout: Layout, steps: list[Step], at_risk: Numbers) -> None:
+        self.layout, self.steps, self.at_risk = layout, steps, at_risk
+        self.memory_starts = np.cumsum([0, *(step.sites * step.memory for step in steps)]).tolist()
+        self.work = 50 + sum(step.sites * step.work for step in steps)
+        self.memo: Memo = {}
+
+    @cached_property
+    def code(self) -> Code:
+        fields: list[Field] = []
+        for step, own in zip(self.steps, self.memory_starts):
+            known = {frame.KERNEL: step.kernel.address, frame.SITES: step.sites, frame.OWN: own, **step.fields}
+            fields += [known.get(number, 0) for number in range(frame.STEP_FIELDS)]
+        return Code(self.layout, fields)
+
+
+class Chain:
+    def __init__(self, sampler: Sampler, environment: Environment, seed: np.random.SeedSequence) -> None:
+        self.sampler, self._environment = sampler, environment
+        self.state = np.zeros(3 * sampler.layout.plane + _PADDING)
+        self.memory = np.zeros(sampler.memory_starts[-1] + _PADDING)
+        self._rng = seed.generate_state(4 + _PADDING, np.uint64)
+        self._scratch = np.zeros(max((step.scratch for step in sampler.steps), default=0) + REPAIR_SCRATCH + _PADDING)
+        self.record = np.zeros(frame.CHAIN_FIELDS + _PADDING, dtype=np.int64)
+        arrays = self.state, environment.table, self._rng, self._scratch, self.memory
+        self.record[: frame.PLANE + 1] = [*(array.ctypes.data for array in arrays), sampler.layout.plane]
+
+    def linked_to(self, environment: Environment) -> Numbers:
+        """This chain's record, for other code."""
+        record = self.record.copy()
+        record[frame.ENV] = environment.table.ctypes.data
+        return record
+
+    def load(self, batch: Batch, draw: int) -> None:
+        layout = self.sampler.layout
+        planes = self.state[:-_PADDING].reshape(3, -1)
+        for array, top in layout.planes.items():
+            values = batch.derive(array)[:, draw] if array.is_derived else batch.values[array][:, draw]
+            cells = slice(layout.offsets[array], layout.offsets[array] + values.size)
+            planes[0, cells] = values if array.kind == "real" else np.where(np.isnan(values), 0, values)
+            with np.errstate(all="ignore"):
+                if top >= LOG:
+                    planes[LOG, cells] = np.log(values)
+                if top == LOG1M:
+                    planes[LOG1M, cells] = np.log1p(-values)
+
+    def values(self, store: Store) -> Batch:
+        offsets = self.sampler.layout.offsets
+        nodes = [array for array in offsets if not array.is_derived]
+        return Batch(store, 1, {array: self.state[offsets[array] :][: store.count(array.axes), None].copy() for array in nodes})
+
+    def run(self, sweeps: int, thin: int, is_random: bool, kept: Numbers, out: Numbers, stride: int) -> None:
+        """`out` starts where this chain's first column goes."""
+        frame.sweep(self.sampler.code.record, len(self.sampler.steps), self.record, sweeps, thin, is_random, kept, kept.size, out, stride)

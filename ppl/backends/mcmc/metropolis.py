@@ -1,0 +1,30 @@
+"""`mh`: Metropolis-Hastings, one element at a time."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from ppl.backends.mcmc.gibbs import Gibbs
+from ppl.backends.protocol import Backend, Plan, Refusal, Request
+from ppl.errors import ModelError, did_you_mean
+from ppl.factors.graph import FactorGraph
+
+
+class Metropolis(Backend):
+    rank = 2
+    options = (*Gibbs.options, "proposals")
+
+    def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
+        from ppl.backends.mcmc.metropolis_steps import metropolis_step
+        from ppl.backends.mcmc.sampling import plan_sampler
+
+        proposals, latents = request.options.get("proposals") or {}, {node.name: node for node in graph.latents}
+        if not isinstance(proposals, Mapping) or not all(isinstance(text, str) for text in proposals.values()):
+            raise ModelError("`proposals` maps names to distributions", help='as in {"x": "Normal(x, 0.5)"}')
+        for name in proposals:
+            if name not in latents:
+                raise ModelError(f"there is a proposal for `{name}`, which is not an unobserved node", help=did_you_mean(str(name), latents))
+        laws = {name: request.law_for(latents[name], text) for name, text in proposals.items()}
+        return plan_sampler(graph, request, ("mh", *proposals.items()), partial(metropolis_step, laws=laws), blocks_suffice=False)
+
+
+BACKEND = Metropolis()

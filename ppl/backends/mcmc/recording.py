@@ -1,0 +1,143 @@
+"""What is kept of a run, and the verdict on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.backends.mcmc.state import Layout
+from ppl.data.derived import Batch
+from ppl.errors import Intractable
+from ppl.factors.forward import draw_forward
+from ppl.factors.graph import FactorGraph
+from ppl.factors.tables import MOST_CELLS
+from ppl.ir.arrays import Array
+from ppl.ir.operations import Numbers
+from ppl.results.diagnostics import RunningSummary, diagnose
+from ppl.results.posterior import Quantity
+from ppl.results.sampled import MOST_DRAWS, Record, tally
+from ppl.results.verdict import Fault, worst_element
+
+# A node with more hidden elements than this keeps running summaries unless it is a target.
+LARGE = 1000
+# With targets, other nodes are checked from their draws only if they are this small.
+_SMALL = 100
+_ROOM_FOR_UNASKED = 1 << 27
+
+
+class Track:
+    """One quantity through a run."""
+
+    def __init__(self, graph: FactorGraph, quantity: Quantity, is_wanted: bool) -> None:
+        self.quantity, self.is_wanted, self.node = quantity, is_wanted, quantity.node
+        count = graph.store.count(quantity.value.axes)
+        self.addresses = np.flatnonzero(graph.store.hidden(self.node)) if self.node else np.arange(count)
+        self.draws: Numbers | None = None
+        self.running: RunningSummary | None = None
+
+
+def tracks_of(graph: FactorGraph, targets: Sequence[Quantity] | None) -> list[Track]:
+    """The targets, and every sampled node, since all must mix. With none, every unknown node and random scalar `let`."""
+    store, named = graph.store, {target.name: target for target in targets or ()}
+    tracks = [Track(graph, target, True) for target in named.values() if target.value.term.is_random]
+    for variable in graph.program.variables.values():
+        is_let = variable.role == "let" and not variable.axes and variable.value.term.is_random
+        if variable.name not in named and (variable in graph.latents or (targets is None and (is_let or variable.role == "node"))):
+            tracks.append(Track(graph, Quantity.of(variable), False))
+    return [track for track in tracks if track.addresses.size and (not track.node or store.hidden(track.node).any())]
+
+
+class Recorder:
+    """`kept` are the addresses in a chain's state that the kernels write out, a row each."""
+
+    def __init__(self, graph: FactorGraph, layout: Layout, targets: Sequence[Quantity] | None, chains: int, draws: int) -> None:
+        self.graph, self.chains, self.length, self.done = graph, chains, draws, 0
+        self.tracks, self._keeps_unasked = tracks_of(graph, targets), targets is None
+        self._unknown = {node.stored: np.flatnonzero(graph.unknown(node.stored)) for node in graph.latents}
+        starts = np.cumsum([0, *(addresses.size for addresses in self._unknown.values())])
+        self._rows = {array: slice(start, stop) for array, start, stop in zip(self._unknown, starts, starts[1:])}
+        self.kept = np.concatenate([np.zeros(0, dtype=np.int64), *(layout.offsets[array] + at for array, at in self._unknown.items())])
+        self.width = self.kept.size + sum(track.addresses.size for track in self.tracks if not self._is_direct(track))
+        if sum(track.addresses.size for track in self.tracks if track.is_wanted) * chains * draws > MOST_DRAWS:
+            raise Intractable(f"the targets have over {MOST_DRAWS:,} draws in all", help="ask for fewer targets or draws")
+        room = _ROOM_FOR_UNASKED
+        for track in sorted(self.tracks, key=lambda track: track.addresses.size):
+            count = track.addresses.size
+            room -= 0 if track.is_wanted else count * chains * draws
+            if not track.is_wanted and (count > (LARGE if targets is None else _SMALL) or room < 0):
+                node = track.quantity.variable
+                low, high = graph.store.limits(node.stored) if node and track.node and graph.is_finite(node) else (0, -1)
+                track.running = RunningSummary(count, chains, int(low), int(high - low + 1) if count * (high - low) < 8 * MOST_CELLS else 0)
+        self.has_running = any(track.running for track in self.tracks)
+        # With every row kept, the kernels write straight to where the draws stay.
+        self._whole = None if self.has_running else np.empty((self.kept.size, chains, draws))
+        for track in self.tracks:
+            if self._whole is not None and track.node and self._is_direct(track):
+                track.draws = self._whole[self._rows[track.node]]
+            elif not track.running:
+                track.draws = np.empty((track.addresses.size, chains, draws))
+
+    def _is_direct(self, track: Track) -> bool:
+        return track.node in self._unknown and track.node not in self.graph.dropped
+
+    def buffer(self, length: int) -> tuple[Numbers, int]:
+        """An array of shape (rows, chains, columns) for the next draws, and the first column for them."""
+        return (np.empty((self.kept.size, self.chains, length)), 0) if self._whole is None else (self._whole, self.done)
+
+    def add(self, columns: Numbers, rng: np.random.Generator) -> None:
+        """`columns` has the next draws of the rows."""
+        batch, length = None, columns.shape[2]
+        for track in self.tracks:
+            if track.node and self._is_direct(track):
+                if self._whole is not None:
+                    continue
+                values = columns[self._rows[track.node]]
+            else:
+                batch = batch or self._batch(columns, rng)
+                value = track.quantity.value
+                found = batch.values[track.node][track.addresses] if track.node else batch.table(value.term, self.graph.store.instances(value.axes))
+                values = found.reshape(-1, self.chains, length)
+            if track.running:
+                track.running.add(values)
+            elif track.draws is not None:
+                track.draws[:, :, self.done : self.done + length] = values
+        self.done += length
+
+    def _batch(self, columns: Numbers, rng: np.random.Generator) -> Batch:
+        store, size = self.graph.store, columns.shape[1] * columns.shape[2]
+        values: dict[Array, Numbers] = {}
+        for array, addresses in self._unknown.items():
+            values[array] = np.ascontiguousarray(columns[self._rows[array]]).reshape(addresses.size, size)
+            if addresses.size < store.count(array.axes):
+                sampled, values[array] = values[array], store.values(array)[:, None].repeat(size, axis=1)
+                values[array][addresses] = sampled
+        batch = Batch(store, size, values)
+        draw_forward(batch, self.graph.dropped, rng)
+        return batch
+
+    def end_batch(self, half: int) -> None:
+        for track in self.tracks:
+            if track.running:
+                track.running.end_batch(half)
+
+    def finish(self) -> tuple[list[Record], list[Fault]]:
+        records, faults = [], []
+        quantities = sum(track.addresses.size for track in self.tracks)
+        for track in self.tracks:
+            quantity, draws, table = track.quantity, track.draws, None
+            if track.running:
+                found, tallies = track.running.diagnose(), track.running.tallies
+                table = (tallies / (self.chains * self.length), track.running.least + np.arange(tallies.shape[1])) if tallies.size else None
+            else:
+                assert draws is not None
+                found = diagnose(draws)
+                if not (track.is_wanted or self._keeps_unasked):
+                    draws, table = None, tally(draws, quantity.value, self.graph)
+            records.append(Record(quantity, track.addresses, found, draws, table))
+            must_move = track.node in self._unknown and bool(quantity.variable and quantity.variable.is_continuous and quantity.variable.support != "simplex")
+            if worst := worst_element(found, must_move, quantities, self.chains, is_sampled=track.node in self._unknown):
+                axes, name = quantity.value.axes, quantity.name
+                element = self.graph.store.element_name(name, axes, track.addresses[worst[0]]) if axes else name
+                faults.append(Fault(name, element, *worst[1:]))
+        return records, faults

@@ -1,0 +1,65 @@
+"""What `gibbs` and `mh` share: a step for each node, and joint steps for discrete unknowns that are tied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from ppl.backends.mcmc import driver
+from ppl.backends.mcmc.blocks import Joint, plan_joint_steps
+from ppl.backends.mcmc.ground import Ground
+from ppl.backends.mcmc.machine import Sampler
+from ppl.backends.mcmc.neighbours import Units
+from ppl.backends.mcmc.state import Layout
+from ppl.backends.mcmc.steps import Step
+from ppl.backends.protocol import Plan, Refusal, Request
+from ppl.compiler.program import Variable
+from ppl.distributions.laws import Censored
+from ppl.errors import ModelError
+from ppl.factors.graph import FactorGraph
+from ppl.ir.reads import reads_of
+
+_NANOSECONDS_PER_OPERATION = 5
+
+
+def plan_sampler(graph: FactorGraph, request: Request, key: Hashable, step_of: Callable[[Units], Step], blocks_suffice: bool) -> Plan | Refusal:
+    """If `blocks_suffice`, elements that a block draws get no step of their own. `key` tells the method's settings apart."""
+    settings, block = driver.Settings.of(request.options), request.options.get("block") or "auto"
+    if block not in ("auto", "zeros"):
+        raise ModelError(f'`block` is "auto" or "zeros", not {block!r}')
+    for node in graph.latents:
+        if node.support == "covariance":
+            return Refusal(f"it has no step for the covariance matrix {node}", node.span)
+        if node.law and node.is_continuous and any(isinstance(part, Censored) for part in node.law.parts()):
+            return Refusal(f"{node} is censored but not observed", node.span)
+
+    def build() -> Sampler:
+        layout, discrete = Layout(graph), [node for node in graph.latents if not node.is_continuous]
+        joint = Joint([], np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
+        if _may_be_tied(graph, discrete):
+            joint = plan_joint_steps(Ground(graph, layout, discrete), only_zeros=block == "zeros")
+        steps = []
+        for node in graph.latents:
+            mask, offset = graph.unknown(node.stored).copy(), graph.offsets[node.stored]
+            if blocks_suffice:
+                mask[joint.covered[(joint.covered >= offset) & (joint.covered < offset + mask.size)] - offset] = False
+            if mask.any():
+                steps.append(step_of(Units(graph, layout, node, mask)))
+        return Sampler(layout, [step for step in [*steps, *joint.steps] if step.sites], joint.at_risk)
+
+    sampler = graph.remember(("sampler", key, block), build)
+    sweeps = settings.chains * (settings.warmup + (settings.draws or 1000))
+    lines = [step.description for step in sampler.steps]
+    lines += [f"`{array.name}`: drawn afterwards where no evidence depends on it" for array in graph.dropped]
+    return Plan(lambda: driver.sample(graph, sampler, request, settings), _NANOSECONDS_PER_OPERATION * sweeps * sampler.work, lambda: lines)
+
+
+def _may_be_tied(graph: FactorGraph, nodes: list[Variable]) -> bool:
+    """Whether some factor may read two of their elements."""
+    arrays = {node.stored for node in nodes}
+    for factor in graph.factors if arrays else ():
+        reads = reads_of(factor.term, arrays.__contains__)
+        if len(reads) > 1 or any(read.loops or read.address.is_random for read in reads) or arrays.intersection(graph.sources(factor.term)):
+            return True
+    return False

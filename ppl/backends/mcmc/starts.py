@@ -1,0 +1,161 @@
+"""Dispersed starting points at which the evidence is possible, and a test of whether constraints trap a chain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from ppl.backends.mcmc.ground import Ground
+from ppl.backends.mcmc.kernels import joint
+from ppl.backends.mcmc.machine import Chain, Code, Sampler
+from ppl.compiler.program import Variable
+from ppl.data.derived import Batch, any_in_piece
+from ppl.errors import ImpossibleEvidence, Intractable
+from ppl.factors.forward import draw_forward
+from ppl.factors.graph import FactorGraph
+from ppl.ir.intervals import Intervals
+from ppl.ir.labels import show_label, show_number
+from ppl.ir.operations import Numbers
+from ppl.results.arranging import as_written
+
+_CANDIDATES = 4
+_PRIOR_TRIES = 3
+# A prior this wide says nothing of where to start, and a chain can take long to return from its far reaches.
+_VAGUE = 100.0
+_VAGUE_LOG = 12.0
+# In instances visited, for each chain.
+_SEARCH_BUDGET = 3e6
+_FEWEST_PASSES = 200
+_ELEMENTS_PROBED = 32
+
+
+def start(graph: FactorGraph, chains: Sequence[Chain], rng: np.random.Generator) -> None:
+    """Draws from the prior if they will do; else modest values; else a search from the prior's draws."""
+    waiting = list(chains)
+    for attempt in range(2 + _PRIOR_TRIES):
+        batch = _candidates(graph, max(_CANDIDATES, len(waiting)), rng, attempt)
+        with np.errstate(invalid="ignore"):
+            totals = sum((graph.log_densities(factor, batch).sum(axis=0) for factor in graph.factors), np.zeros(batch.size))
+        for draw in np.flatnonzero(np.isfinite(totals))[: len(waiting)]:
+            waiting.pop().load(batch, draw)
+        if not waiting:
+            return
+        if not attempt:
+            _refuse_hopeless(graph)
+    search = Search(graph, chains[0].sampler)
+    for chain in waiting:
+        for attempt in (2, 0, 1):
+            chain.load(_candidates(graph, _CANDIDATES, rng, attempt), 0)
+            if search.finds_possible(chain) and not _first_fault(graph, chain):
+                break
+        else:
+            cure = "the evidence may be impossible; an exact method can tell"
+            raise Intractable(f"no possible starting point was found: {_first_fault(graph, chain)}", help=cure)
+
+
+def _candidates(graph: FactorGraph, size: int, rng: np.random.Generator, attempt: int) -> Batch:
+    """Attempt 0 is the prior with its vague parts tamed, 1 is modest values, and the rest are the prior itself."""
+    store, batch = graph.store, Batch(graph.store, size)
+    for node in graph.latents:
+        seen = store.values(node.stored)[:, None]
+        is_needed = attempt == 1 or node.law is None or any(node.stored in group for group in graph.program.recursive_groups)
+        batch.values[node.stored] = np.where(np.isnan(seen), _modest(graph, node, size, rng), seen) if is_needed else seen.repeat(size, axis=1)
+    if attempt != 1:
+        wanted = {node.stored: any_in_piece(store, node.stored, graph.unknown(node.stored)) for node in graph.latents if node.law}
+        draw_forward(batch, wanted, rng, partial(_amend, graph, rng, size, attempt == 0), in_order=attempt == 2)
+    for node in graph.latents:
+        if node.is_ordered:
+            values, starts = batch.values[node.stored], store.row_starts(node.axes)
+            rows = np.arange(starts.size - 1).repeat(np.diff(starts))
+            for column in values.T:
+                column[:] = np.where(store.hidden(node.stored), column[np.lexsort((column, rows))], column)
+    return batch
+
+
+def _modest(graph: FactorGraph, node: Variable, size: int, rng: np.random.Generator) -> Numbers:
+    """Within a few units of zero on the scale on which the node moves."""
+    shape, (low, high) = (graph.store.count(node.axes), size), graph.store.limits(node.stored)
+    if not node.is_continuous:
+        low = low if low > -np.inf else min(-2, high - 4)
+        return np.floor(rng.uniform(low, high + 1 if high < np.inf else low + 5, shape))
+    y = rng.uniform(-2, 2, shape)
+    if node.support == "simplex":
+        starts = graph.store.row_starts(node.axes)
+        rows = np.arange(starts.size - 1).repeat(np.diff(starts))
+        return np.exp(y) / np.column_stack([np.bincount(rows, np.exp(column)) for column in y.T])[rows]  # type: ignore[no-any-return]
+    if high - low < np.inf:
+        return low + np.exp(y) / (1 + np.exp(y)) * (high - low)  # type: ignore[no-any-return]
+    return low + np.exp(y) if low > -np.inf else high - np.exp(y) if high < np.inf else y
+
+
+def _amend(graph: FactorGraph, rng: np.random.Generator, size: int, tames: bool, node: Variable, addresses: Numbers, drawn: Numbers) -> Numbers:
+    is_unusable = ~np.isfinite(drawn)
+    if tames and node.support in ("positive", "unit"):
+        is_unusable |= np.abs(np.log(drawn / (1 - drawn * (node.support == "unit")))) > _VAGUE_LOG
+    elif tames and node.support == "real" and drawn.size and drawn.min() < 0 < drawn.max() and np.ptp(drawn) > _VAGUE:
+        drawn = drawn * (8 / np.ptp(drawn))
+    elif tames and node.support == "real" and drawn.size and np.ptp(drawn) > max(_VAGUE, np.abs(drawn).max() / 8):
+        is_unusable[:] = True
+    if not is_unusable.any():
+        return drawn
+    modest = _modest(graph, node, size, rng)
+    return np.where(is_unusable, modest[addresses, 0 if node.is_vector else rng.integers(size, size=drawn.size)], drawn)
+
+
+def _refuse_hopeless(graph: FactorGraph) -> None:
+    for factor in graph.factors:
+        low, high = Intervals(graph.store.bounds, graph.instances(factor))(factor.term)
+        for place in np.flatnonzero((high == -np.inf) | np.isnan(high))[:1]:
+            raise ImpossibleEvidence(f"{graph.describe(factor, place)} is impossible, whatever the unknowns are", factor.span)
+        for place in np.flatnonzero(low == np.inf)[:1]:
+            raise Intractable(f"{graph.describe(factor, place)} has an infinite density", factor.span)
+
+
+def _first_fault(graph: FactorGraph, chain: Chain) -> str | None:
+    batch = chain.values(graph.store)
+    for factor in graph.factors:
+        densities = graph.log_densities(factor, batch)[:, 0]
+        for place in np.flatnonzero(~np.isfinite(densities))[:1]:
+            value, node = "", factor.owner
+            if node and not node.is_vector:
+                number = batch.table(node.value.term, graph.instances(factor).select(slice(place, place + 1)))[0]
+                value = f" = {show_label(as_written(number, node.value, graph.store).item()) if node.domain else show_number(number.item())}"
+            return f"{graph.describe(factor, place)}{value} {'stays impossible' if densities[place] < 0 else 'has an infinite density'}"
+    return None
+
+
+class Search:
+    """Local search for a state at which no factor is zero."""
+
+    def __init__(self, graph: FactorGraph, sampler: Sampler) -> None:
+        def prepare() -> tuple[Ground, Code]:
+            ground = Ground(graph, sampler.layout, [node for node in graph.latents if node.support != "simplex"])
+            return ground, Code(sampler.layout, ground.record())
+
+        self._ground, self._code = graph.store.remember(sampler.memo, "search", prepare)
+        self._environment = self._code.link(graph.store)
+
+    def finds_possible(self, chain: Chain, frozen: int = -1, effort: float = 1) -> bool:
+        instances, record = self._ground.widths.size, chain.linked_to(self._environment)
+        passes = int(effort * max(_FEWEST_PASSES, _SEARCH_BUDGET / (500 + self._ground.scopes.size)))
+        return any(not joint.repair(self._code.record, record, instances, frozen) for _ in range(passes))
+
+    def trapped(self, chain: Chain, elements: Numbers) -> int | None:
+        """One of these elements, which never moved, that could have another value if others changed along with it."""
+        ground, before = self._ground, chain.state.copy()
+        unknowns = ground.elements.searchsorted(elements)
+        for unknown in unknowns[:: max(1, unknowns.size // _ELEMENTS_PROBED)]:
+            at, least, values = ground.addresses[unknown], ground.least[unknown], ground.values[unknown]
+            for value in before[at] + np.array([-1, 1, -2, 2]):
+                if least <= value < (least + values if values else np.inf):
+                    chain.state[at] = value
+                    is_free = not joint.repair(self._code.record, chain.linked_to(self._environment), ground.widths.size, unknown)
+                    is_trapped = not is_free and self.finds_possible(chain, unknown, effort=0.1)
+                    chain.state[:] = before
+                    if is_trapped:
+                        return int(ground.elements[unknown])
+                    if is_free:
+                        break
+        return None

@@ -1,0 +1,73 @@
+"""Where a chain keeps its unknowns, and the code that keeps derived arrays up to date."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppl.data.derived import stages
+from ppl.factors.graph import FactorGraph
+from ppl.ir.arrays import Array, Defined
+from ppl.ir.evaluate import gather
+from ppl.ir.operations import Numbers
+from ppl.ir.order import components
+from ppl.ir.terms import ZERO, Term, arrays_in, const, index, load, substitute
+from ppl.native.statements import LOG, LOG1M, VALUE, Put, Repeat, SolveMatrix, Statement, When
+
+
+class Layout:
+    """The state holds each node that has an unknown element and each derived array that a factor needs.
+
+    `supplied` has the values of the arrays that planning makes up, such as lists of neighbours.
+    """
+
+    def __init__(self, graph: FactorGraph) -> None:
+        program = graph.program
+        self.supplied: dict[Array, Numbers] = {}
+        groups = program.groups(array for factor in graph.factors for array in arrays_in(factor.term) if array.is_derived)
+        derived = [array for group in groups for array in group if array.is_derived]
+        self.planes = {node.stored: {"positive": LOG, "simplex": LOG, "unit": LOG1M}.get(node.support, VALUE) for node in graph.latents}
+        self.planes |= dict.fromkeys(derived, VALUE)
+        starts = np.cumsum([0, *(graph.store.count(array.axes) for array in self.planes)]).tolist()
+        self.offsets: dict[Array, int] = dict(zip(self.planes, starts))
+        self.plane: int = starts[-1] + 1
+        self._updates: list[tuple[set[Array], list[Statement]]] = []
+        for group in components(derived, lambda array: [other for other in program.parents_of(array) if other.is_derived]):
+            group.sort(key=lambda array: array.serial)
+            self._updates.append((set(graph.sources(group[0].element)), self._update(graph, group)))
+
+    def supply(self, values: Numbers) -> Array:
+        array = Array("list", "int")
+        self.supplied[array] = np.ascontiguousarray(values, dtype=np.int64)
+        return array
+
+    def number(self, value: int) -> Term:
+        """An integer that generated code reads rather than holds, so that the code serves any size."""
+        return load(self.supply(np.array([value])))
+
+    def refresh(self, changed: set[Array] | None = None) -> list[Statement]:
+        """Statements that work out again what is derived from the `changed` nodes, or from any."""
+        return [statement for sources, body in self._updates if changed is None or sources & changed for statement in body]
+
+    def _update(self, graph: FactorGraph, group: list[Array]) -> list[Statement]:
+        program, store = graph.program, graph.store
+        if not program.is_recursive(group):
+            statement = _fill(group[0], {})
+            for axis in reversed(program.recipe(group[0])[0]):
+                statement = Repeat(axis.over, axis.size, [statement])
+            return [statement]
+        runs, turn = stages(store, group), index("turn")
+        members = np.concatenate([np.zeros(0), *(np.full(pieces.size, group.index(array)) for array, pieces in runs)])
+        pieces = np.concatenate([np.zeros(0, dtype=np.int64), *(pieces for _, pieces in runs)])
+        whose, body = load(self.supply(members), turn), []
+        for number, array in enumerate(group):
+            axes = program.recipe(array)[0]
+            indices = store.instances(axes).indices
+            positions = {axis.over: load(self.supply(gather(indices[axis.over], pieces)), turn) for axis in axes}
+            body.append(When(whose.equals(number) if len(group) > 1 else const(True), [_fill(array, positions)]))
+        return [Repeat(turn, self.number(pieces.size), body)]
+
+
+def _fill(array: Array, positions: dict[Term, Term]) -> Statement:
+    if isinstance(array.source, Defined):
+        return Put(array, substitute(array.address, positions), substitute(array.source.term, positions))
+    return SolveMatrix(array, substitute(array.address, {**positions, **{axis.over: ZERO for axis in array.axes[-2:]}}))

@@ -1,0 +1,68 @@
+"""What a backend is. Outside packages implement these and register under the entry-point group `ppl.backends`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from ppl.compiler.program import Variable
+from ppl.distributions.laws import Law
+from ppl.errors import Span
+from ppl.factors.graph import FactorGraph
+from ppl.ir.arrays import Array
+from ppl.ir.operations import Numbers
+from ppl.results.posterior import Answer, Quantity
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked. With no `targets`, that is every unknown."""
+
+    targets: Sequence[Quantity] | None
+    # The backend's own, each checked by name.
+    options: Mapping[str, Any]
+    # Compiles a distribution, written in the language, for each element of a node.
+    law_for: Callable[[Variable, str], Law]
+    # Whether the most probable values are wanted, rather than the posterior.
+    maximise: bool = False
+    seed: int | None = None
+    threads: int | None = None
+
+
+class Refusal(NamedTuple):
+    """`reason` completes "the method does not apply because ..."."""
+
+    reason: str
+    span: Span | None = None
+
+
+class Maximum(NamedTuple):
+    """The chosen nodes' flat values, NaN where an element was summed over."""
+
+    graph: FactorGraph
+    values: dict[Array, Numbers]
+    log_joint: float
+
+
+class Plan(NamedTuple):
+    """`cost` is a rough count of nanoseconds, from sizes alone. `steps` say what would be done, a line each."""
+
+    run: Callable[[], Answer | Maximum]
+    cost: float
+    steps: Callable[[], Sequence[str]] = tuple
+
+
+class Backend(ABC):
+    """`auto` takes the cheapest exact plan; or else that of the first other backend, by `rank`, that has one."""
+
+    exact: ClassVar[bool] = False
+    # None if it runs only when asked for by name.
+    rank: ClassVar[int | None] = None
+    maximises: ClassVar[bool] = False
+    options: ClassVar[Sequence[str]] = ()
+
+    @abstractmethod
+    def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
+        """Decide from the structure, before any large allocation."""

@@ -1,0 +1,108 @@
+"""Finding backends, and choosing among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import NamedTuple
+
+from ppl.backends.protocol import Backend, Plan, Refusal, Request
+from ppl.errors import Error, Intractable, ModelError, did_you_mean, listing
+from ppl.factors.graph import FactorGraph
+
+GROUP = "ppl.backends"
+# Under `auto` these say how to sample if it comes to that. Any other option asks for a method that has it.
+RUN_OPTIONS = ("chains", "warmup", "draws", "max_sweeps")
+# No other method could save a noticeable time over a plan this cheap.
+_NEGLIGIBLE_COST = 1e5
+
+
+@cache
+def _entry_points() -> Mapping[str, EntryPoint]:
+    return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda point: point.name)}
+
+
+@cache
+def backend_named(name: str) -> Backend:
+    points = _entry_points()
+    if name not in points:
+        raise ModelError(f"unknown method `{name}`", help=did_you_mean(name, points, f"the methods are auto, {listing(points)}"))
+    try:
+        backend = points[name].load()
+    except Exception as error:
+        raise Error(f"the backend `{name}` failed to load: {type(error).__name__}: {error}") from error
+    if not isinstance(backend, Backend):
+        raise Error(f"the entry point `{name}` is not an instance of `ppl.backends.protocol.Backend`")
+    return backend
+
+
+def _working_backends() -> Iterator[tuple[str, Backend]]:
+    """A broken plug-in fails only when it is asked for."""
+    for name in _entry_points():
+        try:
+            yield name, backend_named(name)
+        except Error:
+            continue
+
+
+class Choice(NamedTuple):
+    """What each method that was asked said, and the one that is to run."""
+
+    method: str | None
+    replies: dict[str, Plan | Refusal]
+
+    def plan(self) -> tuple[str, Plan]:
+        reply = self.replies.get(self.method or "")
+        if self.method and isinstance(reply, Plan):
+            return self.method, reply
+        refusals = {name: reply for name, reply in self.replies.items() if isinstance(reply, Refusal)}
+        if len(refusals) == 1:
+            ((name, refusal),) = refusals.items()
+            raise Intractable(f"`{name}` does not apply: {refusal.reason}", refusal.span, "`explain` shows what does")
+        raise Intractable("no method applies" + "".join(f"\n  {name}: {reply.reason}" for name, reply in refusals.items()))
+
+
+def choose(graph: FactorGraph, request: Request, method: str, ask_all: bool = False) -> Choice:
+    if method != "auto":
+        backend = backend_named(method)
+        _require_known(request, backend.options, f"`{method}` has no option")
+        return Choice(method, {method: _ask(backend, graph, request)})
+    if request.options:
+        _require_known(request, [name for _, backend in _working_backends() for name in backend.options], "there is no option")
+    replies: dict[str, Plan | Refusal] = {}
+    for name, backend in _working_backends():
+        if backend.exact and backend.rank is not None:
+            reply = replies[name] = _ask(backend, graph, request)
+            if isinstance(reply, Plan) and reply.cost < _NEGLIGIBLE_COST and not ask_all:
+                break
+    costs = {name: reply.cost for name, reply in replies.items() if isinstance(reply, Plan)}
+    chosen = min(costs, key=costs.__getitem__, default=None)
+    others = [] if chosen and not ask_all else [pair for pair in _working_backends() if pair[0] not in replies]
+    for name, backend in sorted(others, key=lambda pair: pair[1].rank or 0):
+        if backend.rank is None:
+            replies |= {name: Refusal("it runs only when asked for by name")} if ask_all else {}
+        elif ask_all or not chosen:
+            replies[name] = _ask(backend, graph, request)
+            chosen = chosen or (name if isinstance(replies[name], Plan) else None)
+    return Choice(chosen, replies)
+
+
+def _require_known(request: Request, known: Sequence[str], complaint: str) -> None:
+    everyone = ("targets", "do", "likelihood", "method", "seed", "threads", "ignore_unknown")
+    for option in request.options:
+        if option not in known:
+            cure = did_you_mean(option, [*known, *everyone], f"the options are {listing(dict.fromkeys([*everyone, *known]), 20)}")
+            raise ModelError(f"{complaint} `{option}`", help=cure)
+
+
+def _ask(backend: Backend, graph: FactorGraph, request: Request) -> Plan | Refusal:
+    if request.maximise and not backend.maximises:
+        return Refusal("it does not find most probable values")
+    for option in request.options:
+        if option not in backend.options and option not in RUN_OPTIONS:
+            return Refusal(f"it has no option `{option}`")
+    try:
+        return backend.plan(graph, request)
+    except Intractable as refusal:
+        return Refusal(refusal.message, refusal.span)

@@ -1,0 +1,1 @@
+"""Graph IR to a program of scalar terms, with every check that needs no data."""

@@ -1,0 +1,128 @@
+"""What a model declares and which names each declaration uses, read from the graph IR alone."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ppl.compiler.declarations import TYPES
+from ppl.errors import ModelError
+from ppl.ir import tree
+from ppl.ir.order import components, find_cycle
+
+_SHAPES = {
+    "data": "`data x: type = default`",
+    "param": "`param x: type = start`",
+    "node": "`node x ~ distribution`, or `node x: type` for one with no distribution",
+    "let": "`let x = expression`",
+}
+
+
+class Entry(NamedTuple):
+    statement: tree.Declaration | tree.DomainStatement
+    plates: tuple[tree.Binder, ...]
+
+    @property
+    def role(self) -> str:
+        return self.statement.kind if isinstance(self.statement, tree.Declaration) else "domain"
+
+    def heading(self) -> list[tree.Expr]:
+        """The expressions that give its axes and its type."""
+        statement = self.statement
+        if isinstance(statement, tree.DomainStatement):
+            return [statement.domain]
+        own = statement.subscripts[len(self.plates) :]
+        return [*(binder.domain for binder in self.plates), *own, *([statement.type] if statement.type else [])]
+
+    def body(self) -> list[tree.Expr]:
+        """A param's prior is left out: its value does not depend on it."""
+        statement = self.statement
+        if isinstance(statement, tree.DomainStatement):
+            return []
+        return [expr for expr in (statement.value, statement.law if statement.kind == "node" else None) if expr]
+
+
+class Outline:
+    def __init__(self, statements: tuple[tree.Statement, ...]) -> None:
+        self.statements = list(tree.flatten(statements))
+        self.entries: dict[str, Entry] = {}
+        for statement, plates in self.statements:
+            if isinstance(statement, tree.Declaration | tree.DomainStatement):
+                self._add(Entry(statement, plates))
+            if plates and isinstance(statement, tree.DomainStatement | tree.Query):
+                raise ModelError("this statement cannot be in a plate", statement.span, "move it out")
+        self.uses = {name: self._names([*entry.heading(), *entry.body()]) for name, entry in self.entries.items()}
+        self._refuse_cycles()
+
+    def _add(self, entry: Entry) -> None:
+        statement, name = entry.statement, entry.statement.name
+        if name.name in self.entries:
+            line = self.entries[name.name].statement.span.line
+            raise ModelError(f"`{name.name}` is declared twice", name.span, f"the first is on line {line}; rename one")
+        if isinstance(statement, tree.Declaration):
+            has_value, has_law = statement.value is not None, statement.law is not None
+            is_sound = {
+                "data": not has_law,
+                "param": True,
+                "node": not has_value and (has_law or statement.type is not None),
+                "let": has_value and not has_law,
+            }
+            if not is_sound[statement.kind]:
+                message = f"this is not how a `{statement.kind}` is declared"
+                raise ModelError(message, statement.span, f"write {_SHAPES[statement.kind]}")
+        elif name.name in (*TYPES, "bool"):
+            raise ModelError(f"`{name.name}` is a built-in type", name.span, "give this domain another name")
+        self.entries[name.name] = entry
+
+    def _names(self, exprs: list[tree.Expr]) -> list[str]:
+        found = (part.name for part in tree.walk(*exprs) if isinstance(part, tree.Name))
+        return [name for name in dict.fromkeys(found) if name in self.entries]
+
+    def _same_element(self, name: str) -> list[str]:
+        """The variables that each element of `name` surely needs the matching element of, or all of."""
+        entry = self.entries[name]
+        indices = tuple(binder.index for binder in entry.plates)
+        found, pending = self._names(entry.heading()), entry.body()
+        while pending:
+            expr = pending.pop()
+            other = self.entries.get(head.name) if (head := tree.head(expr)) else None
+            if isinstance(expr, tree.Subscript) and head and other:
+                is_matching = expr.indices == indices and other.plates == entry.plates
+                found += [head.name] if is_matching or other.role in ("data", "param") else []
+                pending += expr.indices
+            elif isinstance(expr, tree.Name) and other:
+                found.append(expr.name)
+            elif indices and isinstance(expr, tree.Conditional | tree.Match):
+                # Which branch an element takes may depend on its index.
+                pending += expr.subjects if isinstance(expr, tree.Match) else [expr.condition]
+            elif not (isinstance(expr, tree.Call) and expr.function.name == "size"):
+                pending += tree.children(expr)
+        return found
+
+    def _refuse_cycles(self) -> None:
+        for group in self.groups():
+            if self.is_recursive(group):
+                needs = {name: [other for other in self._same_element(name) if other in group] for name in group}
+                fixed = [name for name in group if self.entries[name].role not in ("node", "let")]
+                cycle = find_cycle(group, needs.__getitem__)
+                if not cycle and fixed:
+                    cycle = find_cycle(fixed, lambda name, group=group: [n for n in self.uses[name] if n in group])  # type: ignore[misc]
+                if cycle:
+                    raise cycle_error(cycle, self.entries[cycle[0]].statement.name)
+
+    def groups(self) -> list[list[str]]:
+        """The names, each group after those that it uses. Those in a group use each other."""
+        return components(self.entries, self.uses.__getitem__)
+
+    def is_recursive(self, group: list[str]) -> bool:
+        return len(group) > 1 or group[0] in self.uses[group[0]]
+
+    def recursive_lets(self, group: list[str]) -> set[str]:
+        """Those that reach themselves through `let`s alone, and so cannot be worked out in place."""
+        lets = [name for name in group if self.entries[name].role == "let"]
+        cycles = components(lets, lambda name: [other for other in self.uses[name] if other in lets])
+        return {name for cycle in cycles if self.is_recursive(cycle) for name in cycle}
+
+
+def cycle_error(cycle: list[str], place: tree.Name) -> ModelError:
+    path = " -> ".join(reversed(cycle))
+    return ModelError(f"`{cycle[0]}` depends on itself: {path}", place.span, "for a symmetric tie, use a `factor`")

@@ -1,0 +1,1 @@
+"""Files, frames and dicts to the flat arrays and domains of a program."""

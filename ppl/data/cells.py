@@ -1,0 +1,118 @@
+"""What a cell of data means: a gap, a number, or a member of a domain."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ppl.ir.arrays import Members
+from ppl.ir.labels import Label
+from ppl.ir.operations import Numbers
+
+# Marks a cell that has no meaning, where NaN marks a gap.
+BAD = -math.inf
+_GAPS = frozenset({"", "na", "nan", "null", "n/a", "#n/a"})
+_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,15})(\.0*)?")
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
+ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}([T ][0-9:.]+)?)?")
+_TRUTH = {"false": False, "true": True}
+
+
+def is_gap(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return cell.strip().casefold() in _GAPS
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType") or cell != cell
+
+
+def as_label(cell: Any, from_table: bool) -> Label | float:
+    """A cell as the member of an open domain. In a table `7` is a number, but `007` is text."""
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if isinstance(cell, str):
+        cell = cell.strip() if from_table else cell
+        return int(cell.partition(".")[0]) if from_table and _INTEGER.fullmatch(cell) else cell
+    if isinstance(cell, datetime.date):
+        return cell.isoformat().removesuffix("T00:00:00")
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() else cell
+    return cell if isinstance(cell, int) else str(cell)
+
+
+def _each(cells: Numbers, meaning: Callable[[Any], float]) -> Numbers:
+    """`meaning` of every cell, worked out once for each distinct one."""
+    items = cells.tolist()
+    if bool in set(map(type, items)):
+        # True and 1 are one key of a dict, but not one label.
+        return np.fromiter(map(meaning, items), np.float64, len(items))
+    known = {item: meaning(item) for item in set(items)}
+    return np.fromiter(map(known.__getitem__, items), np.float64, len(items))
+
+
+def as_numbers(cells: Numbers, uses_decimal_comma: bool = False) -> Numbers:
+    def number(cell: Any) -> float:
+        if is_gap(cell):
+            return math.nan
+        if isinstance(cell, str):
+            cell = cell.strip()
+            if uses_decimal_comma and _DECIMAL_COMMA.fullmatch(cell):
+                cell = cell.replace(",", ".")
+            elif "_" in cell or (uses_decimal_comma and "." in cell):
+                return BAD
+            cell = _TRUTH.get(cell.casefold(), cell)
+        try:
+            return float(cell)
+        except (TypeError, ValueError, OverflowError):
+            return BAD
+
+    return _each(cells, number) if cells.dtype == object else cells.astype(np.float64)
+
+
+def _are_consecutive(members: Members) -> bool:
+    if not members or isinstance(members[0], str):
+        return False
+    return isinstance(members, range) or tuple(members) == tuple(range(members[0], members[0] + len(members)))
+
+
+def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
+    if cells.dtype.kind in "iuf" and _are_consecutive(members):
+        positions = cells.astype(np.float64)
+        positions -= int(members[0])
+        is_whole = cells.dtype.kind != "f" or np.array_equal(np.floor(positions), positions, equal_nan=True)
+        if is_whole and (not cells.size or (positions.min() >= 0 and positions.max() < len(members))):
+            return positions
+    exact: dict[Any, int] = {member: at for at, member in enumerate(members)}
+    folded: dict[str, float] = {}
+    for at, member in enumerate(members):
+        key = str(member).strip().casefold()
+        folded[key] = BAD if key in folded else at
+    are_bits = len(members) <= 2 and set(members) <= {0, 1}
+
+    def position(cell: Any) -> float:
+        if isinstance(cell, str) and cell in exact:
+            return exact[cell]
+        if cell is None or (not isinstance(cell, str) and is_gap(cell)):
+            return math.nan
+        label = as_label(cell, from_table)
+        text = str(label).strip().casefold()
+        if text in _TRUTH and (isinstance(label, bool) or are_bits):
+            return exact.get(_TRUTH[text], BAD) if are_bits else folded.get(text, BAD)
+        if label in exact or str(label) in exact:
+            return exact[label if label in exact else str(label)]
+        if from_table and text in folded:
+            return folded[text]
+        return math.nan if is_gap(cell) else exact.get(as_label(cell, True), BAD)
+
+    if cells.dtype == object:
+        return _each(cells, position)
+    distinct, inverse = np.unique(cells, return_inverse=True)
+    return np.array([position(cell) for cell in distinct.tolist()], dtype=np.float64)[inverse]
+
+
+def distinct_labels(cells: Numbers, from_table: bool) -> list[Label | float]:
+    """In order of first appearance, without gaps. Numbers come sorted."""
+    items = dict.fromkeys(cells.tolist()) if cells.dtype == object else np.unique(cells).tolist()
+    return list(dict.fromkeys(as_label(cell, from_table) for cell in items if not is_gap(cell)))

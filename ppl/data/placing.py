@@ -1,0 +1,198 @@
+"""Putting an entry's cells into a variable's flat array, and checking them against its type."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from ppl.compiler.declarations import TYPES
+from ppl.compiler.program import Variable
+from ppl.data.cells import BAD, as_numbers, as_positions
+from ppl.data.domains import OpenDomain
+from ppl.data.entries import Entry, Level
+from ppl.distributions.family import SUM_TOLERANCE
+from ppl.errors import DataError, counted, did_you_mean, listing
+from ppl.ir.arrays import Axis, Domain, Members, flat_address
+from ppl.ir.evaluate import Points
+from ppl.ir.labels import show_element, show_label, show_literal, show_number
+from ppl.ir.matrices import apply_to_matrices
+from ppl.ir.operations import LARGEST_INTEGER, Numbers
+
+
+class Layout(Protocol):
+    """The sizes and labels of axes, once there is data."""
+
+    def origin(self) -> Points: ...
+    def count(self, axes: tuple[Axis, ...]) -> int: ...
+    def row_starts(self, axes: tuple[Axis, ...]) -> Numbers: ...
+    def members(self, domain: Domain, at: Points | None = None) -> Members: ...
+    def open_domain(self, name: str) -> OpenDomain: ...
+    def element_name(self, name: str, axes: tuple[Axis, ...], address: int) -> str: ...
+
+
+def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
+    """The variable's elements as numbers or positions, NaN where the entry has none."""
+    axes, domain = variable.axes, variable.domain
+    addresses = _addresses(entry, variable, layout)
+    if domain:
+        values = as_positions(entry.cells, layout.members(domain), entry.table is not None)
+    else:
+        values = as_numbers(entry.cells, entry.uses_decimal_comma)
+    for cell in np.flatnonzero(values == BAD if domain else _outside_type(values, variable))[:1]:
+        element = layout.element_name(variable.name, axes, cell if addresses is None else addresses[cell])
+        found = entry.cells[cell : cell + 1].tolist()[0]
+        raise _bad_value(f"`{element}`{entry.place(cell)}", found, values[cell], variable, layout)
+    if addresses is None:
+        return values
+    flat, present = np.full(layout.count(axes), np.nan), ~np.isnan(values)
+    flat[addresses[present]] = values[present]
+    clashes = present & (flat[addresses] != values)
+    if not entry.may_repeat:
+        clashes |= np.bincount(addresses, minlength=flat.size)[addresses] > 1
+    for cell in np.flatnonzero(clashes)[:1]:
+        element = layout.element_name(variable.name, axes, addresses[cell])
+        rows = "" if entry.rows is None else f", in rows {listing(entry.rows[addresses == addresses[cell]], 4)} of {entry.table}"
+        raise DataError(f"`{element}` is given more than once{rows}")
+    return flat
+
+
+def _addresses(entry: Entry, variable: Variable, layout: Layout) -> Numbers | None:
+    """Where each cell goes; None if they are simply in order."""
+    axes = variable.axes
+    is_plain = all(level.keys is None and level.ranks is None and level.counts.min(initial=0) >= 0 for level in entry.nesting)
+    for depth, axis in enumerate(axes):
+        if axis.domain.is_open and (not entry.nesting or entry.nesting[depth].keys is None):
+            if layout.open_domain(axis.domain.name or "").was_sorted:
+                message = f"the data for {variable} is a plain list, but the labels of `{axis.domain}` have no given order"
+                raise DataError(message, help=f"give a dict from label to value, or list the labels as `{axis.domain}`")
+    if entry.shape is not None and (len(entry.shape) != len(axes) or not any(axis.is_ragged for axis in axes)):
+        expected = tuple("ragged" if axis.is_ragged else layout.count((axis,)) for axis in axes)
+        if entry.shape != expected:
+            raise _wrong_shape(entry, variable, entry.shape, expected)
+        return None
+    points = descend(entry, variable, len(axes) - is_plain if axes else 0, layout)
+    if is_plain:
+        if axes:
+            _check_counts(entry, entry.levels[-1], variable, len(axes) - 1, points, layout)
+        return None
+    return points.full(flat_address(axes))
+
+
+def descend(entry: Entry, variable: Variable, depth: int, layout: Layout) -> Points:
+    """The position along the first `depth` axes of each item that deep in the entry."""
+    points = layout.origin()
+    for at, (level, axis) in enumerate(zip(entry.levels[:depth], variable.axes)):
+        positions = _keyed_positions(entry, level, axis, layout)
+        if positions is None:
+            _check_counts(entry, level, variable, at, points, layout)
+            positions = level.positions
+        points = points.select(np.arange(len(points)).repeat(level.widths)).with_index(axis.over, positions)
+    return points
+
+
+def _keyed_positions(entry: Entry, level: Level, axis: Axis, layout: Layout) -> Numbers | None:
+    domain = axis.domain
+    if level.keys is None or (axis.is_ragged and level.keys_are_optional):
+        return None
+    if axis.is_ragged:
+        raise DataError(f"the rows of `{entry.name}` along the ragged `{domain}` must be lists, not dicts")
+    members = layout.members(domain)
+    positions = as_positions(level.keys, members, True)
+    if level.keys_are_optional:
+        is_counted = layout.open_domain(domain.name or "").is_counted if domain.is_open else not domain.name
+        is_worded = level.keys.dtype == object and any(isinstance(member, str) for member in members[:1])
+        if not is_worded and (is_counted or not np.all(positions >= 0)):
+            return None
+    for at in np.flatnonzero(~(positions >= 0))[:1]:
+        key = level.keys[at : at + 1].tolist()[0]
+        message = f"`{entry.name}` has a value for {show_literal(key)}{entry.place(at)}, which is not in `{domain}`"
+        raise DataError(message, help=_members_help(key, members))
+    return positions.astype(np.int64)
+
+
+def _check_counts(entry: Entry, level: Level, variable: Variable, depth: int, above: Points, layout: Layout) -> None:
+    sizes = above.full(variable.axes[depth].size)
+    found = level.counts if level.ranks is None else level.ranks + 1
+    wrong = found > sizes if level.ranks is not None else (found != sizes) & (found >= 0)
+    for at in np.flatnonzero(wrong)[:1]:
+        if len(variable.axes) == 1:
+            raise _wrong_shape(entry, variable, (int(found[at]),), (int(sizes[at]),))
+        address = above.full(flat_address(variable.axes[:depth]))[at]
+        row = layout.element_name(variable.name, variable.axes[:depth], address)
+        message = f"the data for `{row}` has {counted(found[at], 'entry', 'entries')}"
+        raise DataError(f"{message}, but its axis `{variable.axes[depth].domain}` has {sizes[at]}", variable.span)
+
+
+def _wrong_shape(entry: Entry, variable: Variable, found: tuple[int, ...], expected: tuple[object, ...]) -> DataError:
+    if not expected:
+        cure = f"put {variable} in a plate if the values share its parameters; independent cases are for `predict`"
+        return DataError(f"{variable} is one value, but its data has shape {found}", variable.span, cure)
+    axes = ", ".join(str(axis.domain) for axis in variable.axes)
+    message = f"the data for {variable} has shape {found}, but the model gives it shape {expected}"
+    return DataError(message, variable.span, f"its axes are [{axes}]")
+
+
+def _outside_type(values: Numbers, variable: Variable) -> Numbers:
+    named = TYPES[variable.support]
+    wrong: Numbers = (values < named.bounds[0]) | (values > named.bounds[1])
+    if named.kind == "int":
+        wrong |= (np.floor(values) < values) | (np.abs(values) > LARGEST_INTEGER)
+    if variable.role in ("data", "param"):
+        # An infinite input is a bound that does not bind.
+        return wrong | (values == BAD) | ((values == 0) & (variable.support == "positive"))
+    return wrong | np.isinf(values)  # type: ignore[no-any-return]
+
+
+def _bad_value(subject: str, found: object, value: float, variable: Variable, layout: Layout) -> DataError:
+    shown = show_literal(found)
+    if variable.domain:
+        members = layout.members(variable.domain)
+        message = f"{subject} is {shown}, which is not one of its values"
+        return DataError(message, variable.span, _members_help(found, members))
+    constraint = TYPES[variable.support].constraint or TYPES["unit"].constraint
+    if value == BAD and isinstance(found, str):
+        cure = f"for labels, give {variable} a domain as its type" if variable.role == "data" else None
+        return DataError(f"{subject} is {shown}, which is not a number", variable.span, cure)
+    needs = constraint.description if constraint and np.isfinite(value) else "a finite number"
+    shown = show_number(value) if np.isfinite(value) else shown
+    return DataError(f"{subject} is {shown}, but it must be {needs}", variable.span)
+
+
+def _members_help(found: object, members: Members) -> str | None:
+    words = [member for member in members if isinstance(member, str)] if not isinstance(members, range) else []
+    shown = f"{members[0]}..{members[-1]}" if isinstance(members, range) and members else listing(map(show_label, members))
+    return did_you_mean(str(found), words, f"the values are {shown}")
+
+
+def conform(values: Numbers, variable: Variable, layout: Layout) -> Numbers:
+    """Check what a type says of whole rows or matrices, and renormalise probabilities."""
+    if variable.support not in ("simplex", "covariance") and not variable.is_ordered:
+        return values
+    axes = variable.axes
+    starts = layout.row_starts(axes)
+    rows = np.arange(starts.size - 1).repeat(np.diff(starts))
+
+    def refuse(wrong: Numbers, depth: int, fault: str, cure: str | None = None) -> None:
+        for row in np.flatnonzero(wrong)[:1]:
+            name = layout.element_name(variable.name, axes[:-depth], row)
+            raise DataError(f"`{name}` {fault.format(show_number(totals[row]))}", variable.span, cure)
+
+    totals, gaps = (np.bincount(rows, weights, starts.size - 1) for weights in (values, np.isnan(values)))
+    if variable.support == "simplex":
+        refuse((gaps > 0) & (gaps < np.diff(starts)), 1, "is a simplex, so it must be given whole or not at all")
+        refuse(np.abs(totals - 1) > SUM_TOLERANCE + 1e-12, 1, "sums to {}", "probabilities must sum to 1, within 0.005")
+        return values / totals[rows]  # type: ignore[no-any-return]
+    if variable.is_ordered:
+        descends = (np.diff(values) <= 0) & (np.diff(rows) == 0)
+        refuse(np.bincount(rows[1:], descends, starts.size - 1) > 0, 1, "is `ordered`, but does not ascend")
+    elif order := layout.count(axes[-1:]):
+        roots = apply_to_matrices("cholesky", values, order)[:: order * order]
+        is_given = gaps.reshape(-1, order).sum(axis=1) == 0
+        refuse(np.isnan(roots) & is_given, 2, "is not symmetric and positive definite")
+    return values
+
+
+def describe_element(name: str, axes: tuple[Axis, ...], at: Points, layout: Layout) -> str:
+    """The element at the one point `at`, as the language writes it."""
+    return show_element(name, [layout.members(axis.domain, at)[int(at.indices[axis.over][0])] for axis in axes])

@@ -1,0 +1,99 @@
+"""Everything that the user passed as data, sorted by the name in the model that it is for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ppl.compiler.program import Program
+from ppl.data.entries import Entry, entry_of
+from ppl.data.files import Table, read_file
+from ppl.data.tables import MatchedTable, name_for, table_of_frame
+from ppl.errors import DataError, did_you_mean, listing, nearest
+from ppl.ir.operations import Numbers
+
+_NEAR_MISS = 0.8
+
+
+class Overrides(dict[str, Any]):
+    """Values that replace those of earlier sources, where a repeated name is otherwise an error."""
+
+
+class Supplied:
+    def __init__(self, program: Program, data: Any = None, ignore_unknown: bool = False) -> None:
+        self.program, self._ignore_unknown = program, ignore_unknown
+        self.entries: dict[str, Entry] = {}
+        # For open domains: a count or a list of labels; and the columns of tables that are named after them.
+        self.domains: dict[str, Any] = {}
+        self.domain_columns: dict[str, list[Numbers]] = {}
+        self.uneven: set[str] = set()
+        # Values for single elements, under keys such as `x[3]`.
+        self.elements: dict[str, Any] = {}
+        self._tables: list[MatchedTable] = []
+        self._add(data)
+        self._refuse_near_misses()
+
+    def _add(self, source: Any) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = read_file(Path(source), lambda header: name_for(header, self.program) is not None)
+        if isinstance(source, Mapping):
+            for key, value in source.items():
+                self._add_value(key, value, may_replace=isinstance(source, Overrides))
+        elif isinstance(source, Table) or hasattr(source, "columns"):
+            self._add_table(source if isinstance(source, Table) else table_of_frame(source))
+        elif isinstance(source, list | tuple):
+            for item in source:
+                self._add(item)
+        elif source is not None:
+            cure = "give a dict of names and values, a data frame, a file's path, or a list of these"
+            raise DataError(f"cannot use a value of type `{type(source).__name__}` as data", help=cure)
+
+    def _add_value(self, key: Any, value: Any, may_replace: bool) -> None:
+        variables, domains = self.program.variables, self.program.domains
+        if may_replace:
+            self.entries.pop(key, None)
+            self.domains.pop(key, None)
+        if key in variables:
+            if value is not None:
+                self._add_entry(entry_of(key, value, len(variables[key].axes)))
+        elif key in domains:
+            if not domains[key].size.arrays or domains[key].size.op != "load" or domains[key].size.value.name != key:
+                raise DataError(f"the model declares the domain `{key}`, so the data cannot set it")
+            if key in self.domains:
+                raise DataError(f"`{key}` is given twice in the data")
+            self.domains[key] = value
+        elif isinstance(key, str) and key.endswith("]") and key.partition("[")[0].strip("` ") in variables:
+            self.elements[key] = value
+        elif not self._ignore_unknown:
+            cure = f"the model has {listing(variables)}; `ignore_unknown` skips other names"
+            raise DataError(
+                f"the data has `{key}`, which names nothing in the model",
+                help=did_you_mean(str(key), [*variables, *domains], cure),
+            )
+
+    def _add_entry(self, entry: Entry) -> None:
+        if entry.name in self.entries:
+            raise DataError(f"`{entry.name}` is given twice in the data", help="keep one")
+        self.entries[entry.name] = entry
+
+    def _add_table(self, table: Table) -> None:
+        matched = MatchedTable(table, self.program)
+        self._tables.append(matched)
+        for entry in matched.entries():
+            self._add_entry(entry)
+        self.uneven |= matched.uneven
+        for name, cells in matched.columns.items():
+            if name in self.program.domains:
+                self.domain_columns.setdefault(name, []).append(cells)
+            elif name not in self.program.variables:
+                self.elements[name] = matched.one_value(name)[0]
+
+    def _refuse_near_misses(self) -> None:
+        for matched in () if self._ignore_unknown else self._tables:
+            unobserved = [node.name for node in self.program.nodes if node.name not in self.entries]
+            for header in matched.spare:
+                if close := nearest(header, unobserved, _NEAR_MISS):
+                    message = f"{matched.table.name} has a column `{header}`, and the node `{close}` has no data"
+                    raise DataError(message, help=f"rename it to `{close}`; `ignore_unknown` skips it")

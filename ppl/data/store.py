@@ -1,0 +1,269 @@
+"""A program bound to data: the values of every array, worked out when first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ppl.compiler.program import Program, Setting, Tensor, Variable
+from ppl.data import placing
+from ppl.data.domains import OpenDomain, axes_along, axis_length, find_members
+from ppl.data.entries import Entry, Level, entry_of
+from ppl.data.sources import Supplied
+from ppl.errors import DataError, ImpossibleEvidence, Intractable
+from ppl.ir.arrays import Array, Axis, Domain, Fact, Given, Members, Memo, RowStarts, axes_needed, loops_of
+from ppl.ir.evaluate import MOST_POINTS, Indices, Points, gather
+from ppl.ir.intervals import Interval, Intervals
+from ppl.ir.operations import Numbers
+from ppl.ir.reads import INSTANCE
+from ppl.ir.terms import Term
+
+T = TypeVar("T")
+_Key = tuple[str, Array]
+
+
+class Store:
+    """A node's values are doubles, NaN where it is hidden. Nothing that it hands out may be changed.
+
+    `derive` works out a `let` or a matrix function that depends on no node.
+    """
+
+    def __init__(self, supplied: Supplied, derive: Callable[[Store, Array], Numbers]) -> None:
+        self.program: Program = supplied.program
+        self.entries: dict[str, Entry] = dict(supplied.entries)
+        for variable in self.program.variables.values():
+            if variable.default is not None and variable.name not in self.entries:
+                self.entries[variable.name] = entry_of(variable.name, variable.default, len(variable.axes))
+        self._supplied, self._derive = supplied, derive
+        self._known: dict[_Key, Numbers] = {}
+        self._domains: dict[str, OpenDomain] = {}
+        self._logs: list[dict[_Key, Numbers]] = []
+        self._verified: dict[_Key, Numbers] = {}
+
+    def values(self, array: Array) -> Numbers:
+        return array.constant if array.constant is not None else self._get("values", array)
+
+    def hidden(self, array: Array) -> Numbers:
+        """Which elements of a node are unknown, or of an input are missing."""
+        return self._get("hidden", array)
+
+    def forced(self, array: Array) -> Numbers:
+        """Which elements of a node an intervention sets."""
+        return self._get("forced", array)
+
+    def _get(self, what: str, array: Array) -> Numbers:
+        found = self._known.get((what, array))
+        if found is None:
+            # What it is worked out from need not be logged, since it is itself compared.
+            outer, self._logs = self._logs, []
+            try:
+                found = self._known[what, array] = self._work_out(what, array)
+            finally:
+                self._logs = outer
+        if self._logs:
+            self._logs[-1][what, array] = found
+        return found
+
+    def remember(self, memo: Memo, key: Hashable, work: Callable[[], T]) -> T:
+        """`work()`, or its last result if every array that it read then is the same now."""
+        last = memo.get(key)
+        if last is None or not all(self._is_unchanged(*item) for item in last[0].items()):
+            self._logs.append({})
+            try:
+                result = work()
+            finally:
+                log = self._logs.pop()
+            last = memo[key] = log, result
+        if self._logs:
+            self._logs[-1].update(last[0])
+        return last[1]  # type: ignore[no-any-return]
+
+    def _is_unchanged(self, key: _Key, before: Numbers) -> bool:
+        if self._verified.get(key) is before:
+            return True
+        outer, self._logs = self._logs, []
+        try:
+            now = self._get(*key)
+        finally:
+            self._logs = outer
+        if now is not before and now.tobytes() != before.tobytes():
+            return False
+        self._verified[key] = before
+        return True
+
+    def _work_out(self, what: str, array: Array) -> Numbers:
+        source = array.source
+        if what == "limits":
+            return self._law_limits(array)
+        if what != "values":
+            return np.isnan(self.values(array)) if what == "hidden" else np.zeros(self.count(array.axes), dtype=bool)
+        if array.is_random or source is None:
+            return np.full(self.count(array.axes), np.nan)
+        if isinstance(source, Fact):
+            return self._row_lengths(array) if array.axes else self._fact(source)
+        if isinstance(source, RowStarts):
+            return self.remember(array.memo, what, lambda: self.row_starts(source.axes))
+        if isinstance(source, Given):
+            return self._input(self.program.variable_of[array], source)
+        return self.remember(array.memo, what, lambda: self._derive(self, array))
+
+    def _fact(self, fact: Fact) -> Numbers:
+        if fact.what == "is_even" and self.program.domains[fact.domain].size.indices:
+            return np.array([int(fact.domain not in self._supplied.uneven)])
+        return np.atleast_1d(np.asarray(self.open_domain(fact.domain).fact(fact), dtype=np.int64))
+
+    def _input(self, variable: Variable, source: Given) -> Numbers:
+        if variable.name in self.entries:
+            return self.placed(self.entries[variable.name], variable)
+        if source.default is not None:
+            values = self.instances(variable.axes).full(source.default).astype(np.float64)
+            return placing.conform(values, variable, self)
+        for entry, depth in () if variable.axes else axes_along(variable.name, self.entries, self.program.variables):
+            return np.array([float(axis_length(entry, depth))])
+        cure = "give it in the data, or give it a default with `= ...`"
+        if variable.span.text != variable.name and variable.span.text.startswith("Table"):
+            raise DataError("this table has no numbers yet", variable.span, f"give them in the data as {variable}")
+        raise DataError(f"the data has no value for {variable}", variable.span, cure)
+
+    def _row_lengths(self, sizes: Array) -> Numbers:
+        """The size of each row of a ragged open domain."""
+        name = sizes.name
+        if name in self._supplied.domains:
+            counts = Variable(name, "data", Tensor(sizes.axes, sizes.element), sizes.span, support="count")  # type: ignore[arg-type]
+            lengths = self.placed(entry_of(name, self._supplied.domains[name], len(sizes.axes)), counts)
+            return np.nan_to_num(lengths).astype(np.int64)
+        for entry, depth in axes_along(name, self.entries, self.program.variables):
+            variable, level = self.program.variables[entry.name], entry.levels[depth]
+            rows = placing.descend(entry, variable, depth, self).full(variable.axes[depth].size.args[0])
+            lengths = np.zeros(self.count(sizes.axes), dtype=np.int64)
+            np.maximum.at(lengths, rows, level.counts if level.ranks is None else level.ranks + 1)
+            return lengths
+        cure = f"give `{name}` in the data as a list of counts, or give a variable that runs over it"
+        raise DataError(f"nothing in the data says how long the rows of `{name}` are", sizes.span, cure)
+
+    def placed(self, entry: Entry, variable: Variable) -> Numbers:
+        return placing.conform(placing.place(entry, variable, self), variable, self)
+
+    # Evidence is set before anything reads it.
+
+    def observe(self, variable: Variable, array: Array, values: Numbers, is_forced: bool = False) -> None:
+        """Add `values`, NaN where they say nothing, to what `array` holds of `variable`."""
+        before = self._known.get(("values", array))
+        if is_forced:
+            self._known["forced", array] = self.forced(array) | ~np.isnan(values)
+        if before is not None:
+            for address in np.flatnonzero(np.abs(before - values) > 0)[:1]:
+                name = self.element_name(variable.name, variable.axes, address)
+                raise ImpossibleEvidence(f"`{name}` is given two different values")
+            values = np.where(np.isnan(values), before, values)
+        self._known["values", array] = values
+        self._known.pop(("hidden", array), None)
+
+    def values_set_by(self, setting: Setting) -> Numbers:
+        variable, points = setting.variable, self.instances(setting.axes)
+        values = np.full(self.count(variable.axes), np.nan)
+        values[points.full(setting.address)] = points.full(setting.value)
+        if variable.domain:
+            return values
+        shape = tuple(np.diff(self.row_starts(variable.axes[: depth + 1])) for depth in range(len(variable.axes)))
+        return self.placed(Entry(variable.name, values, nesting=tuple(map(Level, shape))), variable)
+
+    # Sizes and labels.
+
+    def read(self, load: Term, address: Numbers, _: Indices) -> Numbers:
+        return gather(self.values(load.value), address)
+
+    def origin(self) -> Points:
+        return Points(self.read)
+
+    def instances(self, axes: tuple[Axis, ...]) -> Points:
+        """Every element of `axes`, in row order, numbered by the index `INSTANCE`."""
+        points = self.origin().expand(loops_of(axes))
+        numbers = points.indices[axes[0].over] if len(axes) == 1 else np.arange(len(points))
+        return points.with_index(INSTANCE, numbers)
+
+    def shape(self, axes: Iterable[Axis]) -> tuple[int, ...]:
+        """The sizes of axes that are not ragged."""
+        return tuple(size.value if (size := axis.size).op == "const" else max(0, self._scalar(size)) for axis in axes)
+
+    def _scalar(self, term: Term) -> int:
+        return int(self.values(term.value)[0] if term.op == "load" and not term.value.axes else self.origin()(term).item())
+
+    def count(self, axes: tuple[Axis, ...]) -> int:
+        ragged = max((depth + 1 for depth, axis in enumerate(axes) if axis.is_ragged), default=0)
+        count = int(self.row_starts(axes[:ragged])[-1]) if ragged else 1
+        for size in self.shape(axes[ragged:]):
+            count *= size
+        if count > MOST_POINTS:
+            raise Intractable(f"an array over [{', '.join(str(a.domain) for a in axes)}] has {count:,} elements; the limit is {MOST_POINTS:,}")
+        return count
+
+    def row_starts(self, axes: tuple[Axis, ...]) -> Numbers:
+        """Where each row along the last axis starts, and where the last one ends."""
+        if not axes[-1].is_ragged:
+            return np.arange(self.count(axes[:-1]) + 1) * self.shape(axes[-1:])[0]
+        return np.concatenate([[0], np.maximum(self.instances(axes[:-1]).full(axes[-1].size), 0).cumsum()])
+
+    def open_domain(self, name: str) -> OpenDomain:
+        if name not in self._domains:
+            span = self.program.domains[name].size.value.span
+            self._domains[name] = find_members(name, self._supplied, self.entries, span)
+        return self._domains[name]
+
+    def members(self, domain: Domain, at: Points | None = None) -> Members:
+        """`at` is one point that picks the row of a ragged domain."""
+        if domain.members is not None:
+            return domain.members
+        if domain.first is None:
+            return self.open_domain(domain.name or "").members
+        first, size = (int((self.origin() if at is None else at)(term).ravel()[0]) for term in (domain.first, domain.size))
+        return range(first, first + size)
+
+    def element_name(self, name: str, axes: tuple[Axis, ...], address: int) -> str:
+        if any(axis.is_ragged for axis in axes):
+            at = self.instances(axes).select(slice(address, address + 1))
+        else:
+            positions = np.unravel_index([address], self.shape(axes)) if axes else ()
+            at = Points(self.read, {axis.over: position for axis, position in zip(axes, positions)})
+        return placing.describe_element(name, axes, at, self)
+
+    # What is known of a random array before inference.
+
+    def limits(self, array: Array) -> tuple[float, float]:
+        """The least and greatest values that an unknown element may take."""
+        if array.domain:
+            return 0, self._scalar(array.domain.size) - 1
+        variable = self.program.variable_of.get(array)
+        law = variable.law if variable else None
+        if law is None:
+            return array.bounds
+        low, high = self._get("limits", array)
+        return float(low), float(high)
+
+    def _law_limits(self, array: Array) -> Numbers:
+        """From the ends of its distribution, such as a binomial's number of trials."""
+        factor = self.program.factor_of[array]
+        assert factor.owner is not None and factor.owner.law is not None
+        self._known["limits", array] = np.array(array.bounds, dtype=float)  # It may depend on its own elements.
+        least, most = factor.owner.law.ends()
+        intervals = Intervals(self.bounds, self.instances(axes_needed(factor.axes, least, most)))
+        forced = self.values(array)[self.forced(array)]
+        lows, highs = np.append(intervals(least)[0], forced), np.append(intervals(most)[1], forced)
+        low, high = (lows.min(), highs.max()) if lows.size else (0, 0)
+        return np.array([np.ceil(low), np.floor(high)] if array.kind == "int" else [low, high], dtype=float)
+
+    def bounds(self, array: Array, address: Interval) -> Interval:
+        first, last = address
+        is_exact = first is last or first == last
+        if not array.is_random:
+            values = self.values(array)
+            low, high = (end.reduce(values) if values.size else 0 for end in (np.fmin, np.fmax))
+        elif array.is_derived or self.hidden(array).all():
+            return np.asarray(self.limits(array)[0], dtype=float), np.asarray(self.limits(array)[1], dtype=float)
+        else:
+            values, (low, high) = self.values(array), self.limits(array)
+        seen = gather(values, np.nan_to_num(first, posinf=0, neginf=0).astype(np.int64)).astype(np.float64)
+        is_known = is_exact & ~np.isnan(seen)
+        return np.where(is_known, seen, low), np.where(is_known, seen, high)

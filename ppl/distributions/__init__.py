@@ -1,0 +1,1 @@
+"""Each distribution, defined once as terms."""

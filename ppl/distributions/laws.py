@@ -1,0 +1,380 @@
+"""A law is a family with its arguments, perhaps chosen by a condition, truncated or censored.
+
+A log density may be NaN where the value is impossible; whoever sums densities reads NaN as minus infinity.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppl.distributions.family import CONTINUOUS, NEARLY_ONE, TINY, Family, Support
+from ppl.ir import terms
+from ppl.ir.arrays import Domain
+from ppl.ir.evaluate import Points
+from ppl.ir.formulas import (
+    Matrix,
+    Vector,
+    exp,
+    floor,
+    is_whole,
+    log,
+    log_difference,
+    maximum,
+    minimum,
+    require,
+    sum_over,
+)
+from ppl.ir.intervals import typed_bounds
+from ppl.ir.operations import Numbers
+from ppl.ir.terms import FALSE, IMPOSSIBLE, TRUE, Term, choose, const
+
+Argument = Term | Vector | Matrix
+_REJECTION_ROUNDS = 12
+_BISECTIONS = 64
+
+
+def or_impossible(log_density: Term) -> Term:
+    return choose(log_density.equals(log_density), log_density, IMPOSSIBLE)
+
+
+def at_most(x: Term, y: Term) -> Term:
+    """`x <= y`, or plain truth where the types already say so."""
+    return TRUE if typed_bounds(x)[1] <= typed_bounds(y)[0] else x <= y
+
+
+class Law(ABC):
+    """A value in a domain is given to the formulas as its position."""
+
+    @property
+    @abstractmethod
+    def support(self) -> Support: ...
+
+    @abstractmethod
+    def ends(self) -> tuple[Term, Term]:
+        """The least and greatest values."""
+
+    @abstractmethod
+    def log_density(self, x: Any) -> Term:
+        """At `x`, a term or for a vector family a `Vector`."""
+
+    @abstractmethod
+    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
+        """One value for each point; NaN where there is no distribution to draw from."""
+
+    def moments(self) -> tuple[Term, Term] | None:
+        """The mean and the variance, where there is a formula."""
+        return None
+
+    def parts(self) -> Iterator[Law]:
+        """This law and all those inside it."""
+        yield self
+        for field in vars(self).values():
+            if isinstance(field, Law):
+                yield from field.parts()
+
+    @property
+    def domain(self) -> Domain | None:
+        return None
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.support not in CONTINUOUS
+
+    @property
+    def is_vector(self) -> bool:
+        return any(isinstance(part, Basic) and part.family.is_vector for part in self.parts())
+
+    @property
+    def is_proper(self) -> bool:
+        return not any(isinstance(part, Basic) and part.family.draw is None for part in self.parts())
+
+    def contains(self, x: Any) -> Term:
+        low, high = self.ends()
+        return at_most(low, x) & at_most(x, high) & (is_whole(x) if self.is_discrete else TRUE)
+
+    def log_tail(self, x: Term, upper: bool) -> Term:
+        """log P(X > x) if `upper`, else log P(X <= x)."""
+        low, high = self.ends()
+        x = floor(x) if self.is_discrete and x.kind == "real" else x
+        none, everything = (0.0, IMPOSSIBLE) if upper else (IMPOSSIBLE, 0.0)
+        inner = choose(_less(x, high), self._log_tail_inside(x, upper), everything)
+        return choose(_less(x, low), none, inner)
+
+    def _log_tail_inside(self, x: Term, upper: bool) -> Term:
+        low, high = (terms.cast(end, "int") for end in self.ends())
+
+        def share(k: Term) -> Term:
+            value = low + k
+            return choose(value > x if upper else value <= x, exp(or_impossible(self.log_density(value))), 0)
+
+        return log(sum_over(terms.cast(high - low + 1, "int"), share))
+
+    def log_at_least(self, x: Term) -> Term:
+        return self.log_tail(self._just_below(x), upper=True)
+
+    def _just_below(self, x: Term) -> Term:
+        return terms.apply("ceil", x) - 1 if self.is_discrete else x
+
+    def log_between(self, low: Term, high: Term) -> Term:
+        """log P(low <= X <= high), from whichever tail loses fewer digits."""
+        if terms.is_const(high, math.inf):
+            return self.log_at_least(low)
+        if terms.is_const(low, -math.inf):
+            return self.log_tail(high, upper=False)
+        beyond = self.log_at_least(low)
+        from_above = log_difference(beyond, self.log_tail(high, upper=True))
+        from_below = log_difference(self.log_tail(high, upper=False), self.log_tail(self._just_below(low), upper=False))
+        return choose(beyond < -math.log(2), from_above, from_below)
+
+
+def _less(x: Term, y: Term) -> Term:
+    return FALSE if terms.is_const(y, -math.inf) else TRUE if terms.is_const(y, math.inf) else x < y
+
+
+@dataclass(frozen=True, eq=False)
+class Basic(Law):
+    """`valid` holds what the arguments must satisfy and no check before inference could settle."""
+
+    family: Family
+    arguments: tuple[Argument, ...]
+    valid: Term = TRUE
+    values: Domain | None = None
+
+    @property
+    def support(self) -> Support:
+        return self.family.support
+
+    @property
+    def domain(self) -> Domain | None:
+        return self.values
+
+    def ends(self) -> tuple[Term, Term]:
+        low, high = self.family.support_ends(*self.arguments)
+        return const(low), const(high)
+
+    def contains(self, x: Any) -> Term:
+        if not self.family.is_vector:
+            return TRUE if self.values else super().contains(x)
+        inside = super().contains(x.term)
+        each = TRUE if inside is TRUE else replace(x, term=~inside).total().equals(0)
+        return each & (self.family.vector_rule(x, *self.arguments) if self.family.vector_rule else TRUE)
+
+    def log_density(self, x: Any) -> Term:
+        if self.values and self.ends()[1] is not self.values.size - 1:
+            # The two sizes are checked to be equal only where this branch is taken.
+            x = terms.apply("within", x, self.ends()[1] + 1)
+        return self.family.log_density(x, *self.arguments) + require(self.contains(x)) + require(self.valid)
+
+    def moments(self) -> tuple[Term, Term] | None:
+        found = self.family.moments(*self.arguments) if self.family.moments else None
+        return found and (const(found[0]), const(found[1]))
+
+    def _log_tail_inside(self, x: Term, upper: bool) -> Term:
+        formula = self.family.log_survival if upper else self.family.log_cdf
+        return formula(x, *self.arguments) + require(self.valid) if formula else super()._log_tail_inside(x, upper)
+
+    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
+        if self.family.draw is None:
+            return np.full(len(points), np.nan)
+        arguments = [_argument_values(points, argument) for argument in self.arguments]
+        usable = points.full(self.valid)
+        for values in arguments:
+            usable = usable & ~np.isnan(values).any(axis=tuple(range(1, values.ndim)))
+        with np.errstate(all="ignore"):
+            drawn = self.family.draw(rng, *(values[usable] for values in arguments))
+        if self.support in ("positive", "unit", "simplex"):
+            drawn = np.clip(drawn, TINY, 1 / TINY if self.support == "positive" else NEARLY_ONE)
+        result = np.full((len(points), *drawn.shape[1:]), np.nan)
+        result[usable] = drawn
+        return result
+
+
+def _argument_values(points: Points, argument: Argument) -> Numbers:
+    if isinstance(argument, Term):
+        return points.full(argument)
+    if isinstance(argument, Vector):
+        return points.vector(argument)
+    rows = points.inside(argument.over, np.arange(points(argument.row.size).max()))
+    return np.moveaxis(rows.vector(argument.row), 0, -2)
+
+
+def _wider(first: Support, second: Support) -> Support:
+    order: tuple[Support, ...] = ("unit", "positive", "real", "count", "int")
+    return first if first == second else max(first, second, key=order.index)
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Law):
+    condition: Term
+    then: Law
+    otherwise: Law
+
+    @property
+    def support(self) -> Support:
+        return self.then.support if self.domain else _wider(self.then.support, self.otherwise.support)
+
+    @property
+    def domain(self) -> Domain | None:
+        return self.then.domain
+
+    def ends(self) -> tuple[Term, Term]:
+        low, high = (choose(self.condition, *pair) for pair in zip(self.then.ends(), self.otherwise.ends()))
+        return low, high
+
+    def contains(self, x: Any) -> Term:
+        return choose(self.condition, self.then.contains(x), self.otherwise.contains(x))
+
+    def log_density(self, x: Any) -> Term:
+        return choose(self.condition, self.then.log_density(x), self.otherwise.log_density(x))
+
+    def moments(self) -> tuple[Term, Term] | None:
+        then, otherwise = self.then.moments(), self.otherwise.moments()
+        if then is None or otherwise is None:
+            return None
+        return choose(self.condition, then[0], otherwise[0]), choose(self.condition, then[1], otherwise[1])
+
+    def log_tail(self, x: Term, upper: bool) -> Term:
+        return choose(self.condition, self.then.log_tail(x, upper), self.otherwise.log_tail(x, upper))
+
+    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
+        taken = points.full(self.condition)
+        if taken.all() or not taken.any():
+            return (self.then if taken.all() else self.otherwise).draw(points, rng)
+        first = self.then.draw(points.select(taken), rng)
+        result = np.empty((len(points), *first.shape[1:]))
+        result[taken], result[~taken] = first, self.otherwise.draw(points.select(~taken), rng)
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Numbered(Law):
+    """A law over a domain of integers, seen as a law over the integers themselves."""
+
+    inner: Law
+    values: Domain
+
+    @property
+    def support(self) -> Support:
+        return "int"
+
+    def ends(self) -> tuple[Term, Term]:
+        if self.values.members:
+            return const(int(min(self.values.members))), const(int(max(self.values.members)))
+        first = terms.load(self.values.fact("least")) if self.values.first is None else self.values.first
+        width = terms.load(self.values.fact("width")) if self.values.first is None else self.values.size
+        return first, first + width - 1
+
+    def contains(self, x: Any) -> Term:
+        return self.values.holds(self.values.position(x))
+
+    def log_density(self, x: Any) -> Term:
+        position = terms.apply("within", self.values.position(x), self.values.size)
+        return choose(self.contains(x), self.inner.log_density(position), IMPOSSIBLE)
+
+    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
+        position, drawn = terms.index("position"), self.inner.draw(points, rng)
+        numbers = points.with_index(position, np.nan_to_num(drawn)).full(self.values.number(position))
+        return np.where(np.isnan(drawn), np.nan, numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class _Limited(Law):
+    inner: Law
+    lower: Term = IMPOSSIBLE
+    upper: Term = -IMPOSSIBLE
+
+    @property
+    def support(self) -> Support:
+        return self.inner.support
+
+    def ends(self) -> tuple[Term, Term]:
+        low, high = self.inner.ends()
+        return _tighter(maximum, low, self.lower), _tighter(minimum, high, self.upper)
+
+
+def _tighter(pick: Any, first: Term, second: Term) -> Term:
+    if second.op == "const" and math.isinf(second.value):
+        return first
+    return second if first.op == "const" and math.isinf(first.value) else pick(first, second)
+
+
+class Truncated(_Limited):
+    def log_density(self, x: Any) -> Term:
+        inside = require(at_most(self.lower, x) & at_most(x, self.upper))
+        if not self.inner.is_proper:
+            return self.inner.log_density(x) + inside
+        mass = self.inner.log_between(self.lower, self.upper)
+        return self.inner.log_density(x) + inside - choose(mass > IMPOSSIBLE, mass, math.nan)
+
+    def _log_tail_inside(self, x: Term, upper: bool) -> Term:
+        low, high = ((x + 1 if self.is_discrete else x), self.upper) if upper else (self.lower, x)
+        return self.inner.log_between(low, high) - self.inner.log_between(self.lower, self.upper)
+
+    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
+        result = np.full(len(points), np.nan)
+        lower, upper, left = points.full(self.lower), points.full(self.upper), np.arange(len(points))
+        for _ in range(_REJECTION_ROUNDS):
+            drawn = self.inner.draw(points.select(left), rng)
+            outside = (drawn < lower[left]) | (drawn > upper[left])
+            result[left], left = drawn, left[outside]
+            if not left.size:
+                return result
+        result[left] = self._invert(points.select(left), rng)
+        return result
+
+    def _invert(self, points: Points, rng: np.random.Generator) -> Numbers:
+        """Bisect the distribution function, over the doubles in their order so that any scale is reached."""
+        x = Term("index", (), "real", "x")
+        log_cdf, level = self.log_tail(x, upper=False), np.log(rng.random(len(points)))
+        below, above = _as_ordered(np.full(len(points), -1 / TINY)), _as_ordered(np.full(len(points), 1 / TINY))
+        for _ in range(_BISECTIONS):
+            middle = (below >> 1) + (above >> 1) + (below & above & 1)
+            reached = points.with_index(x, _as_ordered(middle).view(np.float64))(log_cdf) >= level
+            below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+        found = _as_ordered(above).view(np.float64)
+        return np.where(points(self.inner.log_between(self.lower, self.upper)) > -np.inf, found, np.nan)
+
+
+def _as_ordered(values: Numbers) -> Numbers:
+    """Doubles as integers in the same order. Applied again, it gives back their bits."""
+    bits = values.view(np.int64)
+    return np.where(bits < 0, bits ^ np.int64(2**63 - 1), bits)
+
+
+@dataclass(frozen=True, eq=False)
+class Censored(_Limited):
+    """`left` and `right` say that the value itself is only a bound."""
+
+    left: Term = FALSE
+    right: Term = FALSE
+
+    def log_density(self, x: Any) -> Term:
+        is_left = self.left | (FALSE if terms.is_const(self.lower, -math.inf) else x <= self.lower)
+        is_right = self.right | (FALSE if terms.is_const(self.upper, math.inf) else x >= self.upper)
+        density = choose(is_left, self.inner.log_tail(x, upper=False), self.inner.log_density(x))
+        density = choose(is_right, self.inner.log_at_least(x), density)
+        return density + require(at_most(self.lower, x) & at_most(x, self.upper))
+
+    def _log_tail_inside(self, x: Term, upper: bool) -> Term:
+        return self.inner.log_tail(x, upper)
+
+    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
+        return np.asarray(np.clip(self.inner.draw(points, rng), points(self.lower), points(self.upper)))
+
+
+def numeric(law: Law) -> Law:
+    return Numbered(law, law.domain) if law.domain else law
+
+
+def truncate(law: Law, lower: Term, upper: Term) -> Law:
+    if isinstance(law, Branch) and not law.domain:
+        return Branch(law.condition, truncate(law.then, lower, upper), truncate(law.otherwise, lower, upper))
+    law = numeric(law)
+    low, high = law.ends()
+    return law if at_most(lower, low) is TRUE and at_most(high, upper) is TRUE else Truncated(law, lower, upper)

@@ -1,0 +1,1 @@
+"""The plated factor graph and its analyses."""

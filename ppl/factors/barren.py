@@ -1,0 +1,82 @@
+"""Unknowns that no evidence depends on. They sum out to 1, so inference can drop them and draw them afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.compiler.program import Variable
+from ppl.data.derived import any_in_piece, dependencies
+from ppl.distributions.laws import Censored
+from ppl.factors.checks import verify
+from ppl.factors.graph import FactorGraph
+from ppl.ir.arrays import Array
+from ppl.ir.evaluate import Points
+from ppl.ir.operations import Numbers
+from ppl.ir.reads import reads_of, spans_of
+from ppl.ir.terms import FALSE, Term, arrays_in
+
+
+def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = None) -> FactorGraph:
+    """`may_drop` limits which nodes can lose elements."""
+    return graph.dropping(("barren", may_drop), lambda: _find_barren(graph, lambda node: may_drop is None or node in may_drop))
+
+
+def sums_to_one(graph: FactorGraph, node: Variable) -> bool:
+    law = node.law
+    if law is None or not law.is_proper:
+        return False
+    if any(isinstance(part, Censored) and (part.left is not FALSE or part.right is not FALSE) for part in law.parts()):
+        return False
+    return all(verify(graph.store, check) for check in graph.program.factor_of[node.stored].assumes)
+
+
+def _find_barren(graph: FactorGraph, may_drop: Callable[[Variable], bool]) -> dict[Array, Numbers]:
+    store, program = graph.store, graph.program
+    candidates = [node.stored for node in program.nodes if may_drop(node) and store.hidden(node.stored).any()]
+    if not candidates:
+        return {}
+    free = [factor for factor in graph.factors if factor.owner is None]
+    groups = program.groups([*graph.offsets, *(array for factor in free for array in arrays_in(factor.term))])
+    needed = {array: np.zeros(store.count(array.axes), dtype=bool) for group in groups for array in group}
+    for node in program.nodes:
+        is_droppable = node.stored in candidates and sums_to_one(graph, node)
+        needed[node.stored] |= ~store.hidden(node.stored) if is_droppable else True
+
+    def mark(term: Term, points: Points) -> None:
+        for read in reads_of(term, lambda array: array in needed and not needed[array].all()):
+            size = needed[read.array].size
+            spans = spans_of(read, points, store.bounds, size)
+            depth = np.bincount(spans.first, minlength=size + 1) - np.bincount(spans.last + 1, minlength=size + 1)
+            needed[read.array] |= depth.cumsum()[:size] > 0
+
+    for factor in free:
+        mark(factor.term, store.instances(factor.axes))
+    dropped = {}
+    for group in reversed(groups):
+        live = [any_in_piece(store, array, needed[array]) for array in group]
+        if program.is_recursive(group) and not all(mask.all() for mask in live):
+            live = _with_ancestors(graph, group, live)
+        for array, mask in zip(group, live):
+            axes, term = program.recipe(array)
+            if any(other in needed and not needed[other].all() for other in term.arrays):
+                mark(term, store.instances(axes).select(mask & ~any_in_piece(store, array, store.forced(array))))
+            if not array.is_derived and not mask.all():
+                dropped[array] = ~mask
+    return dropped
+
+
+def _with_ancestors(graph: FactorGraph, group: list[Array], live: list[Numbers]) -> list[Numbers]:
+    starts, children, parents = dependencies(graph.store, group)
+    is_live = np.concatenate(live)
+    open_edges = ~is_live[parents]
+    parents_of: dict[int, list[int]] = {}
+    for child, parent in zip(children[open_edges].tolist(), parents[open_edges].tolist()):
+        parents_of.setdefault(child, []).append(parent)
+    pending = [child for child in parents_of if is_live[child]]
+    while pending:
+        found = parents_of.pop(pending.pop(), [])
+        is_live[found] = True
+        pending += found
+    return np.split(is_live, starts[1:-1])

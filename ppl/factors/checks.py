@@ -1,0 +1,190 @@
+"""Everything that must hold of the data, verified before inference starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ppl.compiler.context import describe_members
+from ppl.compiler.program import Check, Tensor
+from ppl.data.derived import any_in_piece
+from ppl.data.store import Store
+from ppl.errors import DataError, Error, ModelError
+from ppl.ir.arrays import Array, Axis, Defined, Domain, Fact, Given, MatrixFunction, axes_needed
+from ppl.ir.evaluate import Indices, Points, Reader
+from ppl.ir.intervals import Intervals
+from ppl.ir.labels import show_label, show_number
+from ppl.ir.operations import Numbers
+from ppl.ir.reads import reads_of, spans_of
+from ppl.ir.terms import Term, index
+
+_MOST_TRIALS = 1 << 16
+_LONGEST_RANGE = 1000
+_TRIAL = index("trial")
+
+# A term, and the axes over which it is evaluated.
+Use = tuple[tuple[Axis, ...], Term]
+
+
+def verify(store: Store, check: Check) -> bool:
+    """Raise if `check` fails. Returns whether it surely holds for every value of the unknowns."""
+    return store.remember(check.memo, "holds", lambda: _verify(store, check))
+
+
+def _terms_shown(check: Check) -> list[Term]:
+    return [item.size if isinstance(item, Domain) else item.term if isinstance(item, Tensor) else item for item in check.shown]
+
+
+def _verify(store: Store, check: Check) -> bool:
+    passes = ~check.guard | check.holds
+    if not store.count(check.axes) or (check.observed and store.hidden(check.observed).all()):
+        return True
+    axes = check.axes if check.observed else axes_needed(check.axes, passes, *_terms_shown(check))
+    points = store.instances(axes)
+    if check.observed:
+        is_free = any_in_piece(store, check.observed, store.hidden(check.observed) | store.forced(check.observed))
+        points = points.select(~is_free) if is_free.any() else points
+    if not any(array.is_random and (array.is_derived or store.hidden(array).any()) for array in passes.arrays):
+        surely = possibly = points.full(passes)
+    else:
+        surely, possibly = (end > 0 for end in Intervals(store.bounds, points)(passes))
+    if surely.all():
+        return True
+    reads = reads_of(passes)
+    unknown = [read for read in reads if read.array.is_derived or store.hidden(read.array).any()]
+    is_strict = check.rigour != "soft" or all(read.array.domain for read in unknown) or _is_bare_node(store, check)
+    if check.rigour == "search" and any(read.array.kind == "real" and _is_tied(store, read.array) for read in unknown):
+        is_strict = False
+    if check.observed or not is_strict:
+        if possibly.all():
+            return False
+        surely = possibly
+    trials, is_complete = _trials(store, list(dict.fromkeys(read.load for read in unknown)))
+    for chunk in points.select(~surely).chunks(len(trials[_TRIAL])):
+        indices = {**{over: values[:, None] for over, values in chunk.indices.items()}, **trials}
+        tried = Points(_trying(store), indices, (len(chunk), len(trials[_TRIAL])))
+        for at, trial in np.argwhere(~tried.full(passes))[:1]:
+            found = {**chunk.select(slice(at, at + 1)).indices, **{load: values[[trial]] for load, values in trials.items()}}
+            raise _failure(store, check, axes, Points(_trying(store), found))
+    if check.rigour == "proof" and not (is_complete and not any(read.loops for read in unknown)):
+        cure = "guard it with `if`, or bound it with `min` and `max`"
+        raise ModelError("this depends on too many unknowns to show that it stays in range", check.span, cure)
+    return is_complete
+
+
+def _is_tied(store: Store, array: Array) -> bool:
+    """Whether its elements cannot be varied one by one within their bounds."""
+    variable = store.program.variable_of.get(array)
+    is_free = variable and variable.law and not variable.is_vector and all(end.op == "const" for end in variable.law.ends())
+    return not is_free or any(array in other.term.arrays for other in store.program.body.factors if not other.owner)
+
+
+def _is_bare_node(store: Store, check: Check) -> bool:
+    """An argument that is simply a node must suit all of that node's values, unless something else restricts it."""
+    term = next(iter(_terms_shown(check)), None)
+    if term is None or term.op != "load" or not term.value.is_random or check.guard.is_random:
+        return False
+    return not _is_tied(store, term.value) and check.holds.arrays == term.arrays
+
+
+def _trying(store: Store) -> Reader:
+    def read(load: Term, address: Numbers, indices: Indices) -> Numbers:
+        seen = store.read(load, address, indices)
+        return np.where(np.isnan(seen), indices[load], seen) if load in indices else seen
+
+    return read
+
+
+def _trials(store: Store, loads: list[Term]) -> tuple[dict[Term, Numbers], bool]:
+    """Values to try for each load, and whether they cover every combination."""
+    candidates = [_candidates(*store.limits(load.value), is_whole=load.kind != "real") for load in loads]
+    sizes = [values.size for values in candidates]
+    is_complete = bool(np.prod(sizes, dtype=float) <= _MOST_TRIALS)
+    if is_complete:
+        picks = np.indices(sizes).reshape(len(sizes), -1) if sizes else np.zeros((0, 1), dtype=int)
+    else:
+        picks = np.random.default_rng(0).integers(sizes, size=(_MOST_TRIALS, len(sizes))).T
+        picks[:, 0], picks[:, 1] = 0, np.subtract(sizes, 1)
+    trials = {load: values[pick] for load, values, pick in zip(loads, candidates, picks)}
+    return {**trials, _TRIAL: np.arange(picks.shape[1])}, is_complete
+
+
+def _candidates(low: float, high: float, is_whole: bool) -> Numbers:
+    if is_whole and high - low <= _MOST_TRIALS:
+        return np.arange(low, high + 1)
+    if not is_whole and high - low < np.inf:
+        return low + (high - low) * np.array([0.5, 0.2, 0.8, 0.001, 0.999])
+    steps = np.append(np.arange(_LONGEST_RANGE), 1e9) if is_whole else np.array([1, 0.5, 3, 0.001, 100])
+    if low > -np.inf or high < np.inf:
+        return np.minimum(low + steps, high) if low > -np.inf else high - steps
+    return np.concatenate([-steps, steps])
+
+
+def _failure(store: Store, check: Check, axes: tuple[Axis, ...], at: Points) -> Error:
+    def text(item: Term | Tensor | Domain) -> str:
+        if isinstance(item, Domain):
+            return describe_members(item, store.members(item, at))
+        value = at(item.term if isinstance(item, Tensor) else item).item()
+        if isinstance(item, Tensor) and item.domain:
+            return show_label(store.members(item.domain, at)[int(value)])
+        return show_number(value)
+
+    message = check.message.format(*map(text, check.shown))
+    labels = [text(Tensor((), axis.over, axis.domain)) for axis in axes]
+    if check.observed:
+        name = check.observed.name
+        message = f"`{name}[{', '.join(labels)}]`: {message}" if labels else f"`{name}`: {message}"
+    elif where := [f"{axis.over.value} = {label}" for axis, label in zip(axes, labels) if axis.over.value != "k"]:
+        message += f", where {', '.join(where)}"
+    elif labels:
+        message += f", at element [{', '.join(labels)}]"
+    cure = check.help
+    if cure is None and check.rigour == "soft" and not check.observed and _is_bare_node(store, check):
+        cure = "give that node a type or a distribution whose values all suit"
+    is_about_data = check.observed or any(_comes_from_data(store, array) for array in check.holds.arrays)
+    return (DataError if is_about_data else ModelError)(message, check.span, cure)
+
+
+def _comes_from_data(store: Store, array: Array) -> bool:
+    if isinstance(array.source, Fact):
+        return array.source.what not in ("size", "values")
+    return array.is_derived or (array.name in store.entries and array.source is not None) or (
+        array.is_random and not store.hidden(array).all()
+    )
+
+
+def refuse_gaps(store: Store, used: Iterable[Use]) -> None:
+    """An input may have missing elements only where the model does not read them."""
+    inputs = [variable.stored for variable in store.program.variables.values() if variable.role in ("data", "param")]
+    gappy = [array for array in inputs if store.hidden(array).any()]
+    for axes, term in _everything_evaluated(store, used) if gappy else ():
+        for read in reads_of(term, gappy.__contains__):
+            gaps = np.flatnonzero(store.hidden(read.array))
+            spans = spans_of(read, store.instances(axes), store.bounds, store.count(read.array.axes))
+            after = gaps.searchsorted(spans.first)
+            for gap in gaps[after[after < gaps.searchsorted(spans.last, side="right")][:1]]:
+                raise _missing(store, read.array, gap)
+
+
+def _missing(store: Store, array: Array, address: int) -> DataError:
+    entry = store.entries.get(array.name)
+    is_in_row_order = entry and len(entry.nesting) == 1 and entry.nesting[0].keys is None
+    place = entry.place(address) if entry and is_in_row_order else ""
+    cure = f"fill it in, or make `{array.name}` a node so that its gaps are inferred"
+    return DataError(f"`{store.element_name(array.name, array.axes, address)}`{place} is missing", array.span, cure)
+
+
+def _everything_evaluated(store: Store, used: Iterable[Use]) -> Iterator[Use]:
+    pending = list(used)
+    seen: set[Array] = set()
+    while pending:
+        axes, term = pending.pop()
+        yield from ((axes[:depth], axis.size) for depth, axis in enumerate(axes) if axis.size.arrays)
+        yield axes, term
+        for array in sorted(term.arrays - seen, key=lambda array: array.serial):
+            seen.add(array)
+            if isinstance(array.source, Defined | MatrixFunction):
+                pending.append(store.program.recipe(array))
+            elif isinstance(array.source, Given) and array.source.default is not None and array.name not in store.entries:
+                pending.append((array.axes, array.source.default))

@@ -1,0 +1,99 @@
+"""Which elements a term may read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.ir.arrays import Array, Loop
+from ppl.ir.evaluate import Points, ranks_within
+from ppl.ir.intervals import IntervalReader, Intervals
+from ppl.ir.operations import REDUCTIONS, Numbers
+from ppl.ir.terms import TRUE, Term, index
+
+INSTANCE = index("instance")
+
+
+class Read(NamedTuple):
+    """`load` is evaluated inside the reductions `loops`, where `guard` holds."""
+
+    load: Term
+    loops: tuple[Loop, ...]
+    guard: Term
+
+    @property
+    def array(self) -> Array:
+        return self.load.value  # type: ignore[no-any-return]
+
+    @property
+    def address(self) -> Term:
+        return self.load.args[0]
+
+
+def reads_of(term: Term, wanted: Callable[[Array], bool] = lambda array: array.is_random) -> list[Read]:
+    known: dict[Term, dict[tuple[Term, tuple[Loop, ...]], Term]] = {}
+
+    def visit(current: Term) -> dict[tuple[Term, tuple[Loop, ...]], Term]:
+        if current in known:
+            return known[current]
+        found = known[current] = {}
+        if not any(map(wanted, current.arrays)):
+            return found
+        if current.op == "load" and wanted(current.value):
+            found[current, ()] = TRUE
+        for at, arg in enumerate(current.args):
+            for (load, loops), guard in visit(arg).items():
+                if current.op == "if" and at:
+                    guard = (current.args[0] if at == 1 else ~current.args[0]) & guard
+                elif current.op in REDUCTIONS and at:
+                    if current.value in load.indices.union(guard.indices, *(loop.size.indices for loop in loops)):
+                        loops = (Loop(current.value, current.args[0]), *loops)
+                    elif current.args[0].indices:
+                        guard = (current.args[0] > 0) & guard
+                found[load, loops] = _either(found.get((load, loops)), guard)
+        return found
+
+    return [Read(load, loops, guard) for (load, loops), guard in visit(term).items()]
+
+
+def _either(first: Term | None, second: Term) -> Term:
+    if first is None or first is second:
+        return second
+    return TRUE if first is TRUE or second is TRUE or first is ~second else first | second
+
+
+class Spans(NamedTuple):
+    """Instance `instances[k]` may read any address from `first[k]` to `last[k]`."""
+
+    instances: Numbers
+    first: Numbers
+    last: Numbers
+
+    @property
+    def count(self) -> int:
+        return self.instances.size + (0 if self.first is self.last else int((self.last - self.first).sum()))
+
+    def pairs(self) -> tuple[Numbers, Numbers]:
+        """Each instance beside each address that it may read."""
+        if self.first is self.last:
+            return self.instances, self.first
+        widths = self.last - self.first + 1
+        return self.instances.repeat(widths), self.first.repeat(widths) + ranks_within(widths)
+
+
+def spans_of(read: Read, points: Points, bounds: IntervalReader, size: int) -> Spans:
+    """`points` are the instances, numbered by the index `INSTANCE`; `size` is that of the array read."""
+    if read.loops:
+        points = points.expand(read.loops)
+    if read.guard is not TRUE:
+        possible = Intervals(bounds, points)(read.guard)[1] > 0 if read.guard.is_random else points.full(read.guard)
+        points = points if possible.all() else points.select(possible)
+    if not size:
+        points = points.select(slice(0))
+    if not read.address.is_random:
+        addresses = points.full(read.address)
+        return Spans(points.indices[INSTANCE], addresses, addresses)
+    first, last = (np.clip(end, 0, size - 1).astype(np.int64) for end in Intervals(bounds, points)(read.address))
+    return Spans(points.indices[INSTANCE], first, first if np.array_equal(first, last) else last)

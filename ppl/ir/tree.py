@@ -1,0 +1,205 @@
+"""The graph IR: a model's statements and expressions as frozen data. Equality ignores where they were written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, assert_never
+
+from ppl.errors import Span
+from ppl.ir.labels import Label
+
+
+class Tree:
+    """A record of its annotated fields. Not a dataclass, since defining twenty of them slows every start."""
+
+    __match_args__: tuple[str, ...] = ()
+    span: Span
+
+    def __init_subclass__(cls) -> None:
+        setattr(cls, "__match_args__", tuple(cls.__annotations__))  # noqa: B010
+
+    def __init__(self, *fields: Any, span: Span) -> None:
+        self.__dict__.update(zip(self.__match_args__, fields, strict=True), span=span)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("the graph IR is immutable")
+
+    def fields(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in self.__match_args__)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.fields() == other.fields()
+
+    def __hash__(self) -> int:
+        return hash(self.fields())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self.fields()}"
+
+
+class Literal(Tree):
+    """A number, a Boolean or a quoted label."""
+
+    value: Label | float
+
+
+class Name(Tree):
+    name: str
+
+
+class Subscript(Tree):
+    base: Expr
+    indices: tuple[Expr, ...]
+
+
+class Unary(Tree):
+    operator: str
+    operand: Expr
+
+
+class Binary(Tree):
+    operator: str
+    left: Expr
+    right: Expr
+
+
+class Conditional(Tree):
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+
+class Row(Tree):
+    patterns: tuple[Name | Literal, ...]
+    result: Expr
+
+
+class Match(Tree):
+    subjects: tuple[Expr, ...]
+    rows: tuple[Row, ...]
+
+
+class ArrayLiteral(Tree):
+    items: tuple[Expr, ...]
+
+
+class Keyword(Tree):
+    name: str
+    value: Expr
+
+
+class Call(Tree):
+    function: Name
+    arguments: tuple[Expr, ...]
+    keywords: tuple[Keyword, ...]
+
+
+class Binder(Tree):
+    index: Name
+    domain: Expr
+
+
+class Reduction(Tree):
+    function: Name
+    binders: tuple[Binder, ...]
+    body: Expr
+
+
+class Range(Tree):
+    first: Expr
+    last: Expr
+
+
+class Members(Tree):
+    labels: tuple[Name | Literal, ...]
+
+
+Expr = (
+    Literal | Name | Subscript | Unary | Binary | Conditional | Match | ArrayLiteral | Call | Reduction | Range | Members
+)
+
+
+class DomainStatement(Tree):
+    name: Name
+    domain: Expr
+
+
+class Declaration(Tree):
+    """A `data`, `param`, `node` or `let`, as `kind` says."""
+
+    kind: str
+    name: Name
+    subscripts: tuple[Expr, ...]
+    type: Expr | None
+    value: Expr | None
+    law: Expr | None
+
+
+class FactorStatement(Tree):
+    potential: Expr
+
+
+class Plate(Tree):
+    binders: tuple[Binder, ...]
+    body: tuple[Statement, ...]
+
+
+class Observe(Tree):
+    target: Expr
+    value: Expr | None
+
+
+class Query(Tree):
+    targets: tuple[Expr, ...]
+    conditions: tuple[Expr, ...]
+
+
+Statement = DomainStatement | Declaration | FactorStatement | Plate | Observe | Query
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Literal() | Name() | Members():
+            return ()
+        case Subscript():
+            return (expr.base, *expr.indices)
+        case Unary():
+            return (expr.operand,)
+        case Binary() | Conditional() | Range():
+            return tuple(field for field in expr.fields() if not isinstance(field, str))
+        case Match():
+            return (*expr.subjects, *(row.result for row in expr.rows))
+        case ArrayLiteral():
+            return expr.items
+        case Call():
+            return (*expr.arguments, *(keyword.value for keyword in expr.keywords))
+        case Reduction():
+            return (*(binder.domain for binder in expr.binders), expr.body)
+        case _:
+            assert_never(expr)
+
+
+def walk(*roots: Expr | None) -> Iterator[Expr]:
+    """Every expression in `roots`, in reading order."""
+    pending = [root for root in reversed(roots) if root is not None]
+    while pending:
+        expr = pending.pop()
+        yield expr
+        pending.extend(reversed(children(expr)))
+
+
+def flatten(
+    statements: tuple[Statement, ...], plates: tuple[Binder, ...] = ()
+) -> Iterator[tuple[Statement, tuple[Binder, ...]]]:
+    """Every statement, with the binders of the plates around it."""
+    for statement in statements:
+        yield statement, plates
+        if isinstance(statement, Plate):
+            yield from flatten(statement.body, plates + statement.binders)
+
+
+def head(expr: Expr) -> Name | None:
+    """The variable of `x` or `x[...]`."""
+    while isinstance(expr, Subscript):
+        expr = expr.base
+    return expr if isinstance(expr, Name) else None

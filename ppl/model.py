@@ -1,0 +1,152 @@
+"""A model, and the verbs that it answers to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from ppl import library
+from ppl.data.files import read_text
+from ppl.errors import Error, ModelError, Source, did_you_mean
+from ppl.ir import tree
+from ppl.questions import queries, simulation
+from ppl.questions.asking import Call, Compilations, Question
+from ppl.questions.explanation import Explanation, explain
+from ppl.questions.structure import Graph
+from ppl.results.posterior import Assignment, Posterior
+from ppl.syntax.parser import parse_model, parse_query
+from ppl.syntax.printer import print_model, print_query
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Targets = str | Iterable[str] | None
+
+
+def _within_limits(verb: Callable[P, T]) -> Callable[P, T]:
+    @wraps(verb)
+    def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return verb(*arguments, **keywords)
+        except RecursionError:
+            cure = "use a plate or `sum(i in D: ...)` in place of a very long expression or chain of `let`s"
+            raise ModelError("the model or its data is nested too deeply", help=cure) from None
+
+    return guarded
+
+
+class Model:
+    """Immutable. What one call compiles is reused by the next."""
+
+    @_within_limits
+    def __init__(self, statements: tuple[tree.Statement, ...]) -> None:
+        self._statements = statements
+        self.compilations = Compilations(statements)
+        for query in self.compilations.plain.program.queries:
+            queries.check_query(query, self.compilations.plain)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._statements == other._statements
+
+    def __hash__(self) -> int:
+        return hash(self._statements)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, (self.to_pgm(),)
+
+    def __repr__(self) -> str:
+        return self.to_pgm()
+
+    @_within_limits
+    def to_pgm(self) -> str:
+        """Text that parses back to an equal model. Comments are not kept."""
+        return print_model(self._statements)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        path, text = Path(path), self.to_pgm()
+        if path.suffix.lower() != ".pgm":
+            raise ModelError(f"cannot save a model as {path.name}", help="use the extension .pgm")
+        unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            unfinished.write_text(text, encoding="utf-8")
+            unfinished.replace(path)
+        except OSError as error:
+            unfinished.unlink(missing_ok=True)
+            raise Error(f"cannot write {path}: {error.strerror}") from None
+
+    @property
+    def queries(self) -> list[str]:
+        """The model's own `query` statements."""
+        return [print_query(query) for query in self.compilations.plain.program.queries]
+
+    @property
+    def graph(self) -> Graph:
+        return Graph.of(self._statements)
+
+    @_within_limits
+    def infer(
+        self,
+        data: Any = None,
+        targets: Targets = None,
+        do: Mapping[str, Any] | None = None,
+        likelihood: Mapping[str, Any] | None = None,
+        method: str = "auto",
+        seed: int | None = None,
+        threads: int | None = None,
+        **options: Any,
+    ) -> Posterior:
+        """The posterior given `data`, interventions and soft evidence."""
+        shared = {"do": do, "likelihood": likelihood, "method": method, "seed": seed, "threads": threads}
+        question = Question(self.compilations, Call.of(data, shared | options))
+        return question.infer(question.targets(targets))
+
+    @_within_limits
+    def query(self, text: str, data: Any = None, **options: Any) -> Any:
+        """A float for an event, and otherwise a distribution. The options are those of `infer`."""
+        if not isinstance(text, str):
+            raise ModelError('a query is text, such as "P(x | y = 1)"')
+        return queries.answer(self.compilations, parse_query(text), Call.of(data, options), insist=True).value
+
+    @_within_limits
+    def map(self, data: Any = None, targets: Targets = None, **options: Any) -> Assignment:
+        """The jointly most probable values of the unknowns; with `targets`, of those, summing over the rest."""
+        question = Question(self.compilations, Call.of(data, options))
+        return question.maximise(question.targets(targets))
+
+    @_within_limits
+    def log_joint(self, values: Any = None, do: Mapping[str, Any] | None = None, ignore_unknown: bool = False) -> float:
+        """`values` gives every node, and any inputs."""
+        call = Call(values, do, ignore_unknown=ignore_unknown)
+        return simulation.log_joint(Question(self.compilations, call, may_be_impossible=True).graph)
+
+    @_within_limits
+    def simulate(self, data: Any = None, n: int = 1, seed: int | None = None, **options: Any) -> dict[str, Any]:
+        """`n` joint draws of every node and random `let`, given whatever `data` observes."""
+        question = Question(self.compilations, Call.of(data, {"seed": seed, **options}))
+        return simulation.simulated(simulation.draw(question, n))
+
+    @_within_limits
+    def explain(self, data: Any = None, targets: Targets = None, **options: Any) -> Explanation:
+        """What `infer` would do with these arguments, and why."""
+        question = Question(self.compilations, Call.of(data, options))
+        return explain(question.graph, question.choice(question.targets(targets), ask_all=True))
+
+
+def parse(text: str, name: str = "<model>") -> Model:
+    """A model from text in the language. `name` stands for its file in messages."""
+    if not isinstance(text, str):
+        raise ModelError(f"`parse` takes the text of a model, not a `{type(text).__name__}`", help="`load` takes a path")
+    return Model(parse_model(Source(name, text.removeprefix("\ufeff"))))
+
+
+def load(source: str | os.PathLike[str]) -> Model:
+    """A model from a `.pgm` file, or from the library by name."""
+    path, built_in = Path(source), library.model_paths()
+    if not path.is_file() and str(source) in built_in:
+        return parse(read_text(built_in[str(source)], ModelError), f"{source}.pgm")
+    if not path.exists() and not path.suffix:
+        cure = did_you_mean(path.name, built_in, "`ppl models` lists the library")
+        raise ModelError(f"there is no file or library model `{source}`", help=cure)
+    return parse(read_text(path, ModelError), str(source))

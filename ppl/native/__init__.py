@@ -1,0 +1,1 @@
+"""Machine code: kernels that serve every model, and functions generated for one."""

@@ -1,0 +1,71 @@
+"""Compiling a kernel with numba. Nothing else imports numba."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, overload, register_jitable
+
+from ppl.native import machine, pointers
+
+_TYPES = {
+    "int": types.int64,
+    "float": types.float64,
+    "Doubles": types.CPointer(types.float64),
+    "Ints": types.CPointer(types.int64),
+    "Words": types.CPointer(types.uint64),
+}
+# Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
+
+
+def build(function: Callable[..., float], kinds: list[str], entry: str) -> bytes:
+    for helper in pointers.helpers:
+        _register(helper)
+    compiled = numba.cfunc(types.float64(*(_TYPES[kind] for kind in kinds)), **_OPTIONS)(function)
+    text = compiled.inspect_llvm().replace(f'@"{compiled.native_name}"', f"@{entry}")
+    return machine.compile_object(text.replace(f"@{compiled.native_name}", f"@{entry}"), [entry])
+
+
+@cache
+def _register(helper: Callable[..., Any]) -> None:
+    register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(helper)
+
+
+def _define_cast(stub: Callable[..., Any], pointer: Any) -> None:
+    def typed(_: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+        return pointer(types.int64), emit
+
+    cast = intrinsic(typed)
+    overload(stub, inline="always")(lambda address: lambda address: cast(address))
+
+
+def _shifted(_: Any, pointer: Any, elements: Any) -> Any:
+    return pointer(pointer, types.int64), lambda _, builder, __, arguments: builder.gep(arguments[0], [arguments[1]])
+
+
+def _call(_: Any, address: Any, first: Any, second: Any, number: Any, last: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        target, *passed = arguments
+        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in passed])
+        return builder.call(builder.inttoptr(target, kind.as_pointer()), passed)
+
+    return types.float64(types.int64, first, second, types.int64, types.unliteral(last)), emit
+
+
+_define_cast(pointers.doubles_at, _TYPES["Doubles"])
+_define_cast(pointers.ints_at, _TYPES["Ints"])
+_define_cast(pointers.words_at, _TYPES["Words"])
+_shift_intrinsic, _call_intrinsic = intrinsic(_shifted), intrinsic(_call)
+overload(pointers.shifted)(lambda pointer, elements: lambda pointer, elements: _shift_intrinsic(pointer, elements))
+overload(pointers.call)(
+    lambda address, first, second, number, last: (
+        lambda address, first, second, number, last: _call_intrinsic(address, first, second, number, last)
+    )
+)

@@ -1,0 +1,101 @@
+"""Kernels: Python functions that numba compiles once for this machine.
+
+Their object code is cached on disk and loaded without numba, whose import takes longer than most runs. So a kernel
+takes only numbers and pointers, returns a float, and neither allocates nor raises. Nothing checks its bounds.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Generic, ParamSpec
+
+import numpy as np
+
+from ppl.cache import cache_folder
+from ppl.progress import announce
+
+P = ParamSpec("P")
+POINTERS = {"Doubles": np.float64, "Ints": np.int64, "Words": np.uint64}
+
+ENTRY = "kernel"
+_building = threading.Lock()
+
+
+class Kernel(Generic[P]):
+    """`variant` tells apart kernels that one factory makes with different constants."""
+
+    def __init__(self, function: Callable[P, float], variant: object = "") -> None:
+        self.function, self.name = function, f"{function.__module__}.{function.__name__}{variant}"
+        self.kinds: list[str] = [kind for name, kind in function.__annotations__.items() if name != "return"]
+
+    def __call__(self, *arguments: P.args, **_: P.kwargs) -> float:
+        """Runs without the interpreter's lock."""
+        values = list(arguments)
+        for at, kind in enumerate(self.kinds):
+            if kind in POINTERS:
+                array: Any = values[at]
+                assert array.dtype == POINTERS[kind] and array.flags.c_contiguous, f"argument {at} of {self.name}"
+                values[at] = array.ctypes.data
+        return float(self._callable(*values))
+
+    @cached_property
+    def _callable(self) -> Any:
+        types = [{"int": ctypes.c_int64, "float": ctypes.c_double}.get(kind, ctypes.c_void_p) for kind in self.kinds]
+        return ctypes.CFUNCTYPE(ctypes.c_double, *types)(self.address)
+
+    @property
+    def address(self) -> int:
+        with _building:
+            return self._loaded[1]
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, int]:
+        from ppl.native import machine
+
+        stamp = f"{self.name} {_source_digest(self.function.__module__)} {machine.processor()} {sys.platform}"
+        path = cache_folder() / "kernels" / f"{self.function.__name__}-{_digest(stamp.encode()).hex()[:24]}"
+        code = _read(path)
+        if code is None:
+            from ppl.native.building import build
+
+            announce(f"compiling the `{self.function.__name__}` kernel for this machine, once")
+            code = build(self.function, self.kinds, ENTRY)
+            _write(path, code)
+        library = machine.Library(code)
+        return library, library.address(ENTRY)
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """Covers the kernel's own folder and this one, which hold every helper and constant that it may use."""
+    folders = {Path(sys.modules[module].__file__ or "").parent, Path(__file__).parent}
+    return _digest(b"".join(path.read_bytes() for folder in sorted(folders) for path in sorted(folder.glob("*.py")))).hex()
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        if _digest(content[32:]) == content[:32]:
+            return content[32:]
+    return None
+
+
+def _write(path: Path, code: bytes) -> None:
+    """A cache that cannot be written only costs time."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        unfinished.write_bytes(_digest(code) + code)
+        unfinished.replace(path)

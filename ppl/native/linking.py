@@ -1,0 +1,44 @@
+"""Giving generated code the addresses of one data set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ppl.ir.arrays import Array
+from ppl.ir.operations import OPERATIONS, Numbers
+from ppl.native import machine, matrices
+from ppl.native.emit import Slot
+from ppl.native.statements import LOG, VALUE
+
+
+class Environment:
+    """`env`, and the arrays that it points into.
+
+    `offsets` says where each array starts in a plane of the state, and `plane` how long a plane is.
+    """
+
+    def __init__(self, slots: Mapping[Slot, int], offsets: Mapping[Array, int], plane: int, values: Callable[[Array], Numbers]) -> None:
+        self._arrays: list[Numbers] = []
+        addresses = []
+        for slot in slots:
+            if isinstance(slot, str):
+                addresses.append(matrices.KERNELS[slot].address if slot in matrices.KERNELS else machine.special_address(slot))
+            elif slot[0] in offsets:
+                addresses.append(offsets[slot[0]] + slot[1] * plane)
+            else:
+                self._arrays.append(_native(values(slot[0]), *slot))
+                addresses.append(self._arrays[-1].ctypes.data)
+        self.table = np.array([*addresses, 0], dtype=np.int64)
+
+
+def _native(values: Numbers, array: Array, plane: int) -> Numbers:
+    if not values.size:
+        values = np.zeros(1)
+    if plane != VALUE:
+        with np.errstate(all="ignore"):
+            return np.asarray(OPERATIONS["log" if plane == LOG else "log1m"](values), dtype=np.float64)
+    if array.kind == "real":
+        return np.ascontiguousarray(values, dtype=np.float64)
+    return np.ascontiguousarray(np.nan_to_num(values) if values.dtype.kind == "f" else values, dtype=np.int64)

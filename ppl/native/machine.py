@@ -1,0 +1,84 @@
+"""LLVM text to code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Collection
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+_lock = threading.RLock()
+_MODULES_KEPT = 64
+
+
+@cache
+def processor() -> tuple[str, str]:
+    """The name and the features to compile for. `PPL_CPU=generic` holds code to the base instruction set."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if name := os.environ.get("PPL_CPU"):
+        return name, ""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _target() -> Any:
+    name, features = processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=2, codemodel="jitdefault", jit=True)
+
+
+def compile_object(text: str, exported: Collection[str] | None = None) -> bytes:
+    """With `exported`, the text is already optimised, and all else in it is dropped unless they use it."""
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module, _target() as target:
+        module.triple, module.data_layout = target.triple, str(target.target_data)
+        for value in [*module.functions, *module.global_variables] if exported else ():
+            if not value.is_declaration and value.name not in (exported or ()):
+                value.linkage = "internal"
+        module.verify()
+        with llvm.create_pipeline_tuning_options(speed_level=2 if exported else 1) as options:
+            options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+            with llvm.create_pass_builder(target, options) as builder, builder.getModulePassManager() as passes:
+                passes.run(module, builder)
+        for function in module.functions:
+            if function.is_declaration and function.name.startswith(("numba_", "NRT_", "Py", "_Py")):
+                raise RuntimeError(f"a kernel may not allocate or raise, but one needs {function.name}")
+        return bytes(target.emit_object(module))
+
+
+class Library:
+    """Loaded object code. Its addresses are good for as long as it lives."""
+
+    def __init__(self, code: bytes) -> None:
+        with _lock:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target())
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        with _lock:
+            return int(self._engine.get_function_address(name))
+
+
+@lru_cache(_MODULES_KEPT)
+def library_of(text: str) -> Library:
+    return Library(compile_object(text))
+
+
+@cache
+def special_address(name: str) -> int:
+    """The address of SciPy's C function of doubles. It takes one more argument, an integer that it ignores."""
+    from scipy.special import cython_special
+
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule_pointer = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
+    capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    for key, capsule in cython_special.__pyx_capi__.items():
+        signature = capsule_name(capsule)
+        is_named = key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name
+        if is_named and set(signature.split(b", int __pyx")[0].replace(b"(", b"").replace(b",", b"").split()) == {b"double"}:
+            return int(capsule_pointer(capsule, signature))
+    raise RuntimeError(f"this SciPy does not export {name}")

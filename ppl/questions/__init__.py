@@ -1,0 +1,1 @@
+"""A call of a model, from its arguments to its result."""

@@ -1,0 +1,146 @@
+"""Binding a call's arguments, choosing a method and running it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ppl.backends.protocol import Maximum, Request
+from ppl.backends.registry import Choice, choose
+from ppl.compiler.compile import Compiler
+from ppl.compiler.evidence import variable_named
+from ppl.compiler.program import Fragment, Variable
+from ppl.data.sources import Supplied
+from ppl.distributions.laws import Law
+from ppl.errors import ModelError, NotConverged, counted
+from ppl.factors.binding import Evidence, bind, check_without_data
+from ppl.factors.checks import refuse_gaps, verify
+from ppl.factors.graph import FactorGraph
+from ppl.ir import tree
+from ppl.questions.scope import Compiled, Scope
+from ppl.results.posterior import Answer, Assignment, Posterior, Quantity
+from ppl.syntax.parser import parse_event
+
+_FAULTS_SHOWN = 6
+
+
+class Compilations:
+    """A model, compiled once for each set of `let`s that is intervened on."""
+
+    def __init__(self, statements: tuple[tree.Statement, ...]) -> None:
+        self._statements, self._scopes = statements, dict[frozenset[str], Scope]()
+        self.plain = self.forcing(())
+        check_without_data(self.plain.program)
+
+    def forcing(self, names: Iterable[str]) -> Scope:
+        lets = frozenset(name for name in names if (found := self.plain.program.variables.get(name)) and found.role == "let")
+        if lets not in self._scopes:
+            self._scopes[lets] = Scope(Compiler(self._statements, lets))
+        return self._scopes[lets]
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments that `infer`, `query`, `map` and `explain` share. `conditions` are those of a query."""
+
+    data: Any = None
+    do: Mapping[str, Any] | None = None
+    likelihood: Mapping[str, Any] | None = None
+    method: str = "auto"
+    seed: int | None = None
+    threads: int | None = None
+    ignore_unknown: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    conditions: tuple[tree.Expr, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, least in (("seed", 0), ("threads", 1)):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int | np.integer) or value < least):
+                raise ModelError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
+        for name in ("do", "likelihood"):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise ModelError(f"`{name}` must be a dict from names to values")
+        if not isinstance(self.method, str):
+            raise ModelError(f"`method` must be a method's name, not {self.method!r}")
+
+    @staticmethod
+    def of(data: Any, arguments: Mapping[str, Any]) -> Call:
+        """Whatever is not an argument of every method is an option of some."""
+        shared = {name: arguments[name] for name in ("do", "likelihood", "method", "seed", "threads", "ignore_unknown") if name in arguments}
+        return Call(data, **shared, options={name: value for name, value in arguments.items() if name not in shared and value is not None})
+
+
+class Question:
+    def __init__(self, compilations: Compilations, call: Call, may_be_impossible: bool = False) -> None:
+        do, likelihood, variables = call.do or {}, call.likelihood or {}, compilations.plain.program.variables
+        forced = [key if key in variables else variable_named(parse_event(str(key), "<do>"), variables).name for key in do]
+        if call.conditions:
+            forced += [setting.variable.name for setting in compilations.plain.conditions(call.conditions).interventions]
+        self.call, self.scope = call, compilations.forcing(forced)
+        supplied = Supplied(self.scope.program, call.data, call.ignore_unknown)
+        fragments = [self.scope.conditions(call.conditions)] if call.conditions else []
+        by_element = [supplied.elements, *({key: given[key] for key in given if key not in variables} for given in (do, likelihood))]
+        if any(by_element):
+            fragments.append(self.scope.elements(*by_element))
+        whole = ({key: given[key] for key in given if key in variables} for given in (do, likelihood))
+        self.graph: FactorGraph = bind(supplied, Evidence(tuple(fragments), *whole), may_be_impossible)
+
+    def _verified(self, fragment: Fragment) -> None:
+        for check in fragment.checks:
+            verify(self.graph.store, check)
+
+    def checked(self, compiled: Compiled) -> Quantity:
+        quantity = compiled.quantity
+        if quantity.variable is None:
+            self._verified(compiled.fragment)
+            refuse_gaps(self.graph.store, [(quantity.value.axes, quantity.value.term)])
+        return quantity
+
+    def resolve(self, text: str, as_event: bool = False) -> Quantity:
+        if not isinstance(text, str):
+            raise ModelError(f"expected a name or an expression in a string, not {text!r}")
+        return self.checked(self.scope.quantity(text, as_event))
+
+    def targets(self, written: str | Iterable[str] | None) -> list[Quantity] | None:
+        if written is None:
+            return None
+        return [self.resolve(text) for text in (written if isinstance(written, Iterable) and not isinstance(written, str) else [written])]
+
+    def _law_for(self, node: Variable, text: str) -> Law:
+        law, fragment = self.scope.proposal(node, text)
+        # Where a proposal's arguments are impossible, it is only refused.
+        self._verified(replace(fragment, checks=[check for check in fragment.checks if check.rigour != "soft" or not check.holds.is_random]))
+        return law
+
+    def choice(self, targets: list[Quantity] | None, maximise: bool = False, ask_all: bool = False) -> Choice:
+        call = self.call
+        request = Request(targets, call.options, self._law_for, maximise, call.seed, call.threads)
+        return choose(self.graph, request, call.method, ask_all)
+
+    def infer(self, targets: list[Quantity] | None) -> Posterior:
+        method, plan = self.choice(targets).plan()
+        answer = plan.run()
+        assert isinstance(answer, Answer)
+        posterior = Posterior(answer, method, self.resolve, targets)
+        if answer.faults and "draws" not in self.call.options:
+            raise not_converged(posterior)
+        return posterior
+
+    def maximise(self, targets: list[Quantity] | None) -> Assignment:
+        method, plan = self.choice(targets, maximise=True).plan()
+        best = plan.run()
+        assert isinstance(best, Maximum)
+        return Assignment(best.graph, best.values, best.log_joint, method, self.resolve)
+
+
+def not_converged(posterior: Posterior) -> NotConverged:
+    from ppl.results.verdict import cure_for
+
+    faults = posterior.faults
+    lines = faults[:_FAULTS_SHOWN] + [f"and {counted(len(faults) - _FAULTS_SHOWN, 'more variable')}"] * (len(faults) > _FAULTS_SHOWN)
+    message = f"`{posterior.method}` did not converge ({posterior.answer.note})" + "".join(f"\n  {line}" for line in lines)
+    return NotConverged(message, posterior, cure_for(list(posterior.answer.faults)))

@@ -1,0 +1,1 @@
+"""Posteriors, their diagnostics and their tables."""

@@ -1,0 +1,58 @@
+"""Flat arrays in the shapes, and with the labels, that users see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ppl.compiler.program import Tensor
+from ppl.data.entries import objects
+from ppl.data.store import Store
+from ppl.ir.arrays import Axis
+from ppl.ir.labels import show_element
+from ppl.ir.operations import Numbers
+
+
+def arrange(flat: Numbers, axes: tuple[Axis, ...], store: Store, leading: int = 0) -> Any:
+    """`flat` has the elements along its first axis. Its last `leading` axes go first in the result.
+
+    Ragged axes give nested lists of arrays, and a lone value a Python one.
+    """
+
+    def finish(array: Numbers) -> Any:
+        array = np.moveaxis(array, range(-leading, 0), range(leading)) if leading else array
+        return array if array.ndim else array.item()
+
+    ragged = max((depth + 1 for depth, axis in enumerate(axes) if axis.is_ragged), default=0)
+    inner = (*store.shape(axes[ragged:]), *flat.shape[1:])
+    if not ragged:
+        return finish(flat.reshape(inner))
+    rows: Any = flat.reshape(store.count(axes[:ragged]), *inner)
+    for depth in range(ragged, 1, -1):
+        wrap: Callable[[Any], Any] = finish if depth == ragged else list
+        rows = [wrap(rows[start:stop]) for start, stop in pairwise(store.row_starts(axes[:depth]).tolist())]
+    return rows
+
+
+def as_written(values: Numbers, value: Tensor, store: Store) -> Numbers:
+    """Stored numbers as the labels, Booleans or integers that they stand for."""
+    if value.domain is None:
+        return values if value.term.kind == "real" else values.astype(np.int64)
+    members = list(store.members(value.domain))
+    labels = np.array(members) if len(set(map(type, members))) == 1 else objects(members)
+    return labels[values.astype(np.intp)]  # type: ignore[no-any-return]
+
+
+def element_names(name: str, axes: tuple[Axis, ...], store: Store, addresses: Numbers) -> list[str]:
+    points = store.instances(axes).select(addresses)
+    columns = []
+    for axis in axes:
+        positions, domain = points.indices[axis.over], axis.domain
+        if domain.members is None and domain.first is not None:
+            columns.append((points.full(domain.first) + positions).tolist())
+        else:
+            columns.append(list(map(store.members(domain).__getitem__, positions.tolist())))
+    return [show_element(name, labels) for labels in zip(*columns)] if axes else [name] * len(addresses)

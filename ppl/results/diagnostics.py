@@ -1,0 +1,110 @@
+"""How well a sampler has mixed, from its draws or from running summaries of them."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.ir.operations import Numbers
+from ppl.results.kernels import chains as kernels
+
+_CELLS_AT_ONCE = 1 << 16
+_FEWEST_DRAWS = 8
+
+
+class Diagnostics(NamedTuple):
+    """One value of each for every element. R-hat is NaN for one that never moved."""
+
+    mean: Numbers
+    sd: Numbers
+    mcse: Numbers
+    ess_bulk: Numbers
+    ess_tail: Numbers
+    r_hat: Numbers
+
+
+@lru_cache(4)
+def _normal_scores(size: int) -> Numbers:
+    """By twice the rank from 0."""
+    lower = np.fromiter(map(NormalDist().inv_cdf, ((np.arange(size) / 2 + 0.625) / (size + 0.25)).tolist()), float, size)
+    return np.concatenate([lower, -lower[-2::-1]])
+
+
+def diagnose(draws: Numbers) -> Diagnostics:
+    """`draws` has shape (elements, chains, draws)."""
+    count, chains, length = draws.shape
+    found = np.full((count, kernels.FIELDS), np.nan)
+    n, halves = length // 2, 2 * chains
+    size, mask = n * halves, (1 << (n * halves).bit_length()) - 1
+    step = max(1, _CELLS_AT_ONCE // max(1, size))
+    work, spare, unknown = np.empty((kernels.SERIES + 2) * size), np.empty(size, np.int64), np.full(kernels.SERIES * n, -1.0)
+
+    def run(rows: Numbers, known: Numbers, out: Numbers) -> None:
+        keys = np.empty_like(rows)
+        kernels.tag(rows, len(rows), size, mask, keys, keys.view(np.int64))
+        keys.sort(axis=1)
+        kernels.diagnose(rows, keys.view(np.int64), mask, len(rows), halves, n, _normal_scores(size), known, work, spare, out)
+
+    for first in range(0, count if length >= _FEWEST_DRAWS else 0, step):
+        part = draws[first : first + step]
+        rows = np.ascontiguousarray(np.delete(part, n, axis=2) if length % 2 else part, dtype=np.float64).reshape(-1, size)
+        is_finite = np.isfinite(rows.sum(axis=1))
+        rows = rows if is_finite.all() else np.where(is_finite[:, None], rows, 0.0)
+        out = found[first : first + step]
+        run(rows, unknown, out)
+        for slow in np.flatnonzero((out[:, kernels.ESS_BULK :] == kernels.TOO_SLOW).any(axis=1)):
+            run(rows[slow : slow + 1], unknown, out[slow])
+            spectrum = np.abs(np.fft.rfft(work[: kernels.SERIES * size].reshape(-1, halves, n), 2 * n)) ** 2
+            run(rows[slow : slow + 1], np.fft.irfft(spectrum.mean(axis=1))[:, :n] / n, out[slow])
+        out[~is_finite] = np.nan
+    mean, sd, r_hat, bulk, low, high, for_mean = found.T
+    if length % 2 or np.isnan(mean).any():
+        with np.errstate(all="ignore"):
+            mean, sd = draws.mean(axis=(1, 2)), draws.std(axis=(1, 2), ddof=int(chains * length > 1))
+    return Diagnostics(mean, sd, sd / np.sqrt(for_mean), bulk, np.minimum(low, high), r_hat)
+
+
+class RunningSummary:
+    """Means, variances and tallies of elements whose draws are not kept, checked by batch means.
+
+    `values` is the number of values to tally from `least`, or 0.
+    """
+
+    def __init__(self, count: int, chains: int, least: int, values: int) -> None:
+        self.least, self.tallies = least, np.zeros((count, values), dtype=np.int64)
+        self._origins: Numbers | None = None
+        self._open, self._open_length = np.zeros((count, chains)), 0
+        self._halves, self._half_lengths = np.zeros((2, count, chains)), np.zeros(2)
+        self._squares, self._batch_squares, self._batches = np.zeros(count), np.zeros(count), 0
+
+    def add(self, draws: Numbers) -> None:
+        draws = np.ascontiguousarray(draws, dtype=np.float64)
+        if self._origins is None:
+            self._origins = draws[:, 0, 0].copy()
+        count, chains, length = draws.shape
+        kernels.absorb(draws, count, chains, length, self._origins, self._open, self._squares, self.tallies, self.tallies.shape[1], self.least)
+        self._open_length += length
+
+    def end_batch(self, half: int) -> None:
+        self._batch_squares += np.einsum("ec,ec->e", self._open, self._open) / self._open_length
+        self._halves[half] += self._open
+        self._half_lengths[half] += self._open_length
+        self._batches += self._open.shape[1]
+        self._open[:], self._open_length = 0, 0
+
+    def diagnose(self) -> Diagnostics:
+        chains = self._open.shape[1]
+        size, total = chains * self._half_lengths.sum(), self._halves.sum(axis=(0, 2))
+        with np.errstate(all="ignore"):
+            scatter = np.maximum(self._squares - total**2 / size, 0)
+            long_run = np.maximum(self._batch_squares - total**2 / size, 0) / (self._batches - 1)
+            between = np.einsum("hec,hec,h->e", self._halves, self._halves, 1 / self._half_lengths) - total**2 / size
+            within, n = (scatter - between) / (size - 2 * chains), size / (2 * chains)
+            r_hat = np.sqrt((between / (2 * chains - 1) / np.maximum(within, 0) + n - 1) / n)
+            variance = scatter / (size - 1)
+            ess = np.where(scatter > 0, np.minimum(size * variance / long_run, size * np.log10(size)), size)
+        unknown = np.full(total.size, np.nan)
+        return Diagnostics(self._origins + total / size, np.sqrt(variance), np.sqrt(long_run / size), ess, unknown, r_hat)

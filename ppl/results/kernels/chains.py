@@ -1,0 +1,161 @@
+"""Diagnostics of Markov chains, as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
+
+A quantity's draws are `halves` runs of `n`, end to end: each chain split in two.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ppl.native.kernel import Kernel
+from ppl.native.pointers import Doubles, Ints, helper, shifted
+
+MEAN, SD, R_HAT, ESS_BULK, ESS_LOW, ESS_HIGH, ESS_MEAN = range(7)
+FIELDS = 7
+# One series for each ESS.
+SERIES = 4
+# Beyond this lag a Fourier transform is cheaper than direct sums.
+_LONGEST_LAG = 160
+TOO_SLOW = -1.0
+
+
+@helper
+def _dot(a: Doubles, b: Doubles, n: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += a[i] * b[i]
+    return total
+
+
+@helper
+def _centre(series: Doubles, halves: int, n: int) -> tuple[float, float]:
+    """Take each run's mean from it. Gives the variance within runs, and that of their means."""
+    within, total, squares, origin = 0.0, 0.0, 0.0, 0.0
+    for half in range(halves):
+        run, mean = shifted(series, half * n), 0.0
+        for i in range(n):
+            mean += run[i]
+        mean /= n
+        for i in range(n):
+            run[i] -= mean
+        origin = origin if half else mean
+        within, total, squares = within + _dot(run, run, n), total + (mean - origin), squares + (mean - origin) ** 2
+    return within / (halves * (n - 1)), (squares - total * total / halves) / (halves - 1)
+
+
+@helper
+def _correlation(series: Doubles, halves: int, n: int, lag: int, known: Doubles, within: float, between: float) -> float:
+    covariance = known[lag] if known[0] >= 0 else 0.0
+    for half in range(0 if known[0] >= 0 else halves):
+        covariance += _dot(shifted(series, half * n), shifted(series, half * n + lag), n - lag) / (halves * n)
+    return 1 - (within - covariance) / (within * (n - 1) / n + between)
+
+
+@helper
+def _effective_size(series: Doubles, halves: int, n: int, known: Doubles, within: float, between: float) -> float:
+    """Geyer's initial monotone sequence. `known` has the autocovariances, unless its first is negative."""
+    if not within + between > 0:
+        return float(halves * n)
+    even, total, least, lag = 1.0, 0.0, math.inf, 1
+    pair = 1 + _correlation(series, halves, n, 1, known, within, between)
+    while lag < n - 3 and pair > 0:
+        if lag > _LONGEST_LAG and known[0] < 0:
+            return TOO_SLOW
+        least = pair if pair < least else least
+        total += least
+        even = _correlation(series, halves, n, lag + 1, known, within, between)
+        pair = even + _correlation(series, halves, n, lag + 2, known, within, between)
+        lag += 2
+    time, shortest = 2 * total - 1 + (even if even > 0 or pair >= 0 else 0.0), 1 / math.log10(halves * n)
+    return halves * n / (time if time > shortest else shortest)
+
+
+@helper
+def _score(ordered: Doubles, places: Ints, size: int, scores: Doubles, out: Doubles) -> None:
+    """Give each draw the normal score of its rank. `scores` is by twice the rank, since ties share their mean."""
+    first = 0
+    while first < size:
+        last = first
+        while last + 1 < size and ordered[last + 1] == ordered[first]:
+            last += 1
+        out[places[first]] = scores[first + last]
+        for rank in range(first + 1, last + 1):
+            out[places[rank]] = scores[first + last]
+        first = last + 1
+
+
+@helper
+def _quantile(ordered: Doubles, size: int, level: float) -> float:
+    below = int(level * (size - 1))
+    return float(ordered[below] + (level * (size - 1) - below) * (ordered[below + 1] - ordered[below]))
+
+
+@Kernel
+def tag(draws: Doubles, count: int, size: int, mask: int, keys: Doubles, key_bits: Ints) -> float:
+    """Keys that sort nearly as the draws do, with each one's place in the bits of `mask`. `key_bits` is `keys`.
+
+    Sorting these is several times faster than an indirect sort.
+    """
+    for quantity in range(count):
+        start = quantity * size
+        for i in range(size):
+            keys[start + i] = draws[start + i] - draws[start]
+        for i in range(size):
+            key_bits[start + i] = (key_bits[start + i] & ~mask) | i
+    return 0.0
+
+
+@Kernel
+def diagnose(draws: Doubles, keys: Ints, mask: int, count: int, halves: int, n: int, scores: Doubles, known: Doubles, work: Doubles, spare: Ints, out: Doubles) -> float:
+    """`keys` are sorted tags. `work` holds SERIES + 2 series, and keeps the last quantity's; `spare` holds one."""
+    size = halves * n
+    ordered, distances = shifted(work, SERIES * size), shifted(work, (SERIES + 1) * size)
+    for quantity in range(count):
+        x, places, result = shifted(draws, quantity * size), shifted(keys, quantity * size), shifted(out, quantity * FIELDS)
+        for i in range(size):
+            # The tags leave draws that are nearly equal out of order.
+            place, rank = places[i] & mask, i
+            while rank and ordered[rank - 1] > x[place]:
+                ordered[rank], places[rank] = ordered[rank - 1], places[rank - 1]
+                rank -= 1
+            ordered[rank], places[rank] = x[place], place
+        # Distances from the median descend and then ascend, so merging from both ends sorts them.
+        median, low, high = 0.5 * (ordered[size // 2 - 1] + ordered[size // 2]), 0, size - 1
+        for rank in range(size - 1, -1, -1):
+            takes_low = abs(ordered[low] - median) > abs(ordered[high] - median)
+            taken = low if takes_low else high
+            distances[rank], spare[rank] = abs(ordered[taken] - median), places[taken]
+            low, high = low + takes_low, high - 1 + takes_low
+        _score(distances, spare, size, scores, work)
+        within, between = _centre(work, halves, n)
+        folded = math.sqrt(between / within + (n - 1) / n) if distances[0] < distances[size - 1] else 0.0
+        _score(ordered, places, size, scores, work)
+        lower, upper, mean = _quantile(ordered, size, 0.05), _quantile(ordered, size, 0.95), 0.0
+        for i in range(size):
+            work[size + i], work[2 * size + i] = x[i] <= lower, x[i] <= upper
+            work[3 * size + i] = x[i] - median
+            mean += work[3 * size + i]
+        for series in range(SERIES):
+            values = shifted(work, series * size)
+            within, between = _centre(values, halves, n)
+            result[ESS_BULK + series] = _effective_size(values, halves, n, shifted(known, series * n), within, between)
+            if series == 0:
+                bulk = math.sqrt(between / within + (n - 1) / n) if ordered[0] < ordered[size - 1] else math.nan
+                result[R_HAT] = folded if folded > bulk else bulk
+        result[MEAN] = median + mean / size
+        result[SD] = math.sqrt((within * halves * (n - 1) + between * (halves - 1) * n) / (size - 1))
+    return 0.0
+
+
+@Kernel
+def absorb(draws: Doubles, count: int, chains: int, n: int, origins: Doubles, sums: Doubles, squares: Doubles, tallies: Ints, values: int, least: int) -> float:
+    """Add `n` draws of each chain to running sums about `origins`, and to tallies of each of `values` values."""
+    for element in range(count):
+        for chain in range(chains):
+            run = shifted(draws, (element * chains + chain) * n)
+            for i in range(n):
+                sums[element * chains + chain] += run[i] - origins[element]
+                squares[element] += (run[i] - origins[element]) ** 2
+            for i in range(n if values else 0):
+                tallies[element * values + int(run[i]) - least] += 1
+    return 0.0

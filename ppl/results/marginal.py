@@ -1,0 +1,157 @@
+"""The posterior of one variable or expression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.compiler.program import Tensor
+from ppl.data.store import Store
+from ppl.errors import ModelError
+from ppl.ir.operations import Numbers
+from ppl.results.arranging import arrange, as_written
+
+if TYPE_CHECKING:
+    from ppl.results.diagnostics import Diagnostics
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What a method found, with the elements along each array's first axis. Values in a domain are positions."""
+
+    # The chance of each of `values`.
+    probs: Numbers | None = None
+    values: Numbers | None = None
+    moments: tuple[Numbers, Numbers] | None = None
+    # (elements, chains, draws)
+    draws: Numbers | None = None
+    diagnostics: Diagnostics | None = None
+    # Why there are no draws.
+    excuse: str = "an exact method makes none; use `simulate`, or a sampler"
+
+    def select(self, addresses: Numbers) -> Estimates:
+        def part(array: Numbers | None) -> Numbers | None:
+            return None if array is None else array[addresses]
+
+        moments = self.moments and (self.moments[0][addresses], self.moments[1][addresses])
+        diagnostics = self.diagnostics and self.diagnostics._make(field[addresses] for field in self.diagnostics)
+        return replace(self, probs=part(self.probs), draws=part(self.draws), moments=moments, diagnostics=diagnostics)
+
+
+class Marginal:
+    """Each attribute has the variable's axes; a ragged variable's is a list with an array for each row."""
+
+    def __init__(self, name: str, value: Tensor, store: Store, estimates: Estimates) -> None:
+        self.name, self.value, self.store, self.estimates = name, value, store, estimates
+
+    def _arranged(self, flat: Numbers, leading: int = 0) -> Any:
+        return arrange(flat, self.value.axes, self.store, leading)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.value.domain is None or not any(isinstance(state, str) for state in self.states)
+
+    @cached_property
+    def states(self) -> list[Any]:
+        """The values that the last axis of `probs` stands for."""
+        if self.value.domain:
+            return list(self.store.members(self.value.domain))
+        return as_written(self._table[1], self.value, self.store).tolist()  # type: ignore[no-any-return]
+
+    @property
+    def probs(self) -> Any:
+        return self._arranged(self._table[0])
+
+    @property
+    def _table(self) -> tuple[Numbers, Numbers]:
+        if self.estimates.probs is None or self.estimates.values is None:
+            raise ModelError(f"`{self.name}` has too many values to list", help="use `mean`, `sd`, or `prob` of an event")
+        return self.estimates.probs, self.estimates.values
+
+    @cached_property
+    def flat_moments(self) -> tuple[Numbers, Numbers]:
+        if not self.is_numeric:
+            raise ModelError(f"the values of `{self.name}` are labels, which have no mean", help="use `probs`")
+        if self.estimates.moments and not self.value.domain:
+            return self.estimates.moments
+        probs, numbers = self._table[0], np.array(self.states, dtype=float)
+        mean = probs @ numbers
+        return mean, np.sqrt((probs * (numbers - mean[:, None]) ** 2).sum(axis=1))
+
+    @property
+    def mean(self) -> Any:
+        return self._arranged(self.flat_moments[0])
+
+    @property
+    def sd(self) -> Any:
+        return self._arranged(self.flat_moments[1])
+
+    @property
+    def _draws(self) -> Numbers:
+        if self.estimates.draws is None:
+            raise ModelError(f"there are no draws of `{self.name}`", help=self.estimates.excuse)
+        return self.estimates.draws
+
+    @cached_property
+    def draws(self) -> Any:
+        """With axes (chain, draw, the variable's axes...)."""
+        return self._arranged(as_written(self._draws, self.value, self.store), leading=2)
+
+    def flat_quantile(self, level: float) -> Numbers:
+        if self.estimates.draws is None and self.estimates.probs is not None:
+            return np.array(self.states)[(self.estimates.probs.cumsum(axis=1) < level - 1e-12).sum(axis=1)]  # type: ignore[no-any-return]
+        return np.quantile(as_written(self._draws, self.value, self.store).astype(float), level, axis=(1, 2))
+
+    def quantile(self, level: float) -> Any:
+        if not self.is_numeric or not 0 <= level <= 1:
+            raise ModelError(f"a quantile needs numbers and a level from 0 to 1, unlike `{self.name}` at {level}")
+        return self._arranged(self.flat_quantile(level))
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        from ppl.results.diagnostics import diagnose
+
+        return self.estimates.diagnostics or diagnose(self._draws)
+
+    @property
+    def ess_bulk(self) -> Any:
+        return self._arranged(self.diagnostics.ess_bulk)
+
+    @property
+    def ess_tail(self) -> Any:
+        return self._arranged(self.diagnostics.ess_tail)
+
+    @property
+    def r_hat(self) -> Any:
+        return self._arranged(self.diagnostics.r_hat)
+
+    @property
+    def mcse(self) -> Any:
+        """The Monte Carlo standard error of `mean`."""
+        found = self.diagnostics
+        if not self.value.domain:
+            return self._arranged(found.mcse)
+        # A domain's values were checked as positions.
+        return self._arranged(found.mcse * self.flat_moments[1] / np.where(found.sd > 0, found.sd, 1))
+
+    def __repr__(self) -> str:
+        from ppl.results.summary import Summary
+
+        return str(Summary([(self, None)]))
+
+
+@dataclass(frozen=True)
+class Joint:
+    """The distribution of several discrete values together. `probs` has an axis for each, and `states` a list."""
+
+    names: list[str]
+    states: list[list[Any]]
+    probs: Numbers
+
+    def __repr__(self) -> str:
+        from ppl.results.summary import show_joint
+
+        return show_joint(self)

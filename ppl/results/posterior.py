@@ -1,0 +1,194 @@
+"""What `infer` and `map` return."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ppl.compiler.program import Tensor, Variable
+from ppl.data.derived import Batch
+from ppl.errors import Intractable, ModelError
+from ppl.factors.graph import FactorGraph
+from ppl.ir.arrays import BOOL, Array
+from ppl.ir.operations import Numbers
+from ppl.results.arranging import arrange, as_written
+from ppl.results.marginal import Estimates, Marginal
+
+if TYPE_CHECKING:
+    from ppl.results.summary import Summary
+    from ppl.results.verdict import Fault
+
+
+class Quantity(NamedTuple):
+    """Something to report: a whole `variable`, or else an expression."""
+
+    name: str
+    value: Tensor
+    variable: Variable | None = None
+
+    @staticmethod
+    def of(variable: Variable) -> Quantity:
+        return Quantity(variable.name, variable.value, variable)
+
+    @property
+    def node(self) -> Array | None:
+        return self.variable.stored if self.variable and self.variable.role == "node" else None
+
+
+class Resolver(Protocol):
+    def __call__(self, text: str, as_event: bool = False) -> Quantity:
+        """What a name or an expression in the language means."""
+
+
+class Answer(ABC):
+    """What a backend's run gives."""
+
+    graph: FactorGraph
+    exact: bool
+    log_evidence: float | None = None
+    faults: Sequence[Fault] = ()
+    acceptance: Mapping[str, float] = {}
+    # For a sampler, the sweeps of each chain that its draws came from.
+    sweeps: int = 0
+    # How it was run, in a few words.
+    note: str = ""
+
+    @abstractmethod
+    def estimate(self, quantity: Quantity) -> Estimates: ...
+
+    @abstractmethod
+    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+        """Joint draws of every node."""
+
+
+class Posterior:
+    """Index it with a name, an element or any expression in the language."""
+
+    def __init__(self, answer: Answer, method: str, resolve: Resolver, targets: Sequence[Quantity] | None) -> None:
+        self.answer, self.method, self._resolve, self._targets = answer, method, resolve, targets
+        self._marginals: dict[str, Marginal] = {}
+
+    @property
+    def exact(self) -> bool:
+        return self.answer.exact
+
+    @property
+    def converged(self) -> bool:
+        return not self.answer.faults
+
+    @property
+    def faults(self) -> list[str]:
+        """Why `converged` is false."""
+        return [f"`{fault.element}` {fault.description}" for fault in self.answer.faults]
+
+    @property
+    def acceptance(self) -> dict[str, float]:
+        """For each node that moves by proposals, the share accepted after warm-up."""
+        return dict(self.answer.acceptance)
+
+    @property
+    def log_evidence(self) -> float:
+        if self.answer.log_evidence is None:
+            raise Intractable(f"`{self.method}` does not give the evidence", help="use an exact method")
+        return self.answer.log_evidence
+
+    def marginal(self, quantity: Quantity) -> Marginal:
+        return Marginal(quantity.name, quantity.value, self.answer.graph.store, self.answer.estimate(quantity))
+
+    def __getitem__(self, text: str) -> Marginal:
+        if text not in self._marginals:
+            self._marginals[text] = self.marginal(self._resolve(text))
+        return self._marginals[text]
+
+    def prob(self, event: str) -> Any:
+        """A float; or an array, for an event with axes."""
+        return self.chance(self._resolve(event, as_event=True))
+
+    def chance(self, event: Quantity) -> Any:
+        assert event.value.domain is BOOL
+        return self.marginal(event).mean
+
+    def _reported(self) -> list[Quantity]:
+        if self._targets is not None:
+            return list(self._targets)
+        store = self.answer.graph.store
+
+        def is_unknown(variable: Variable) -> bool:
+            if variable.role == "node":
+                return bool(store.hidden(variable.stored).any())
+            is_observed = variable.name in store.entries
+            return variable.role == "let" and not variable.axes and variable.value.term.is_random and not is_observed
+
+        return [Quantity.of(variable) for variable in store.program.variables.values() if is_unknown(variable)]
+
+    def __iter__(self) -> Iterator[str]:
+        """The targets; or with none, each node that is not wholly observed and each random scalar `let`."""
+        return (quantity.name for quantity in self._reported())
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def summary(self) -> Summary:
+        from ppl.results.summary import summarise
+
+        return summarise(self, self._reported())
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def to_arviz(self) -> Any:
+        """The kept draws as an ArviZ object. Labels become their positions, and ragged axes are laid flat."""
+        from ppl.results.export import to_arviz
+
+        return to_arviz([self.marginal(quantity) for quantity in self._reported()])
+
+
+class Assignment(Mapping[str, Any]):
+    """The most probable values. `log_joint` is their log probability together with the evidence."""
+
+    def __init__(self, graph: FactorGraph, values: dict[Array, Numbers], log_joint: float, method: str, resolve: Resolver) -> None:
+        self.graph, self.log_joint, self.method, self._resolve = graph, log_joint, method, resolve
+        self._values = values
+
+    def __iter__(self) -> Iterator[str]:
+        return (array.name for array in self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __getitem__(self, text: str) -> Any:
+        """A name, an element or any expression."""
+        quantity = self._resolve(text)
+        return arrange(self.flat(quantity), quantity.value.axes, self.graph.store)
+
+    def flat(self, quantity: Quantity) -> Numbers:
+        store, value = self.graph.store, quantity.value
+        if quantity.node in self._values and not np.isnan(self._values[quantity.node]).any():
+            return as_written(self._values[quantity.node], value, store)
+        points = store.instances(value.axes)
+
+        def is_open(array: Array) -> Numbers:
+            return np.isnan(self._values.get(array, store.values(array)))
+
+        for element in self.graph.scope(value.term, points, is_open)[1][:1]:
+            raise ModelError(f"`{self.graph.element_name(element)}` was summed over, so it has no value here")
+        batch = Batch(store, 1, {array: values[:, None] for array, values in self._values.items()})
+        return as_written(batch.table(value.term, points)[:, 0], value, store)
+
+    def __repr__(self) -> str:
+        from ppl.results.summary import show_assignment
+
+        return show_assignment(self)
+
+    def chosen(self) -> Iterator[tuple[Variable, Numbers, Numbers]]:
+        """Each node, the addresses of its elements that were unknown and are now chosen, and their values."""
+        store = self.graph.store
+        for array, values in self._values.items():
+            node, addresses = store.program.variable_of[array], np.flatnonzero(store.hidden(array) & ~np.isnan(values))
+            yield node, addresses, as_written(values[addresses], node.value, store)

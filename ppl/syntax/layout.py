@@ -1,0 +1,86 @@
+"""Where statements end: a pass between the lexer and the parser."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from lark import Token
+
+from ppl.errors import ModelError, Source, Span
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_LINE_GOES_ON_AFTER = {*",+-*/%@^<=~:|{", "==", "!=", "<=", ">=", "->", "..", "and", "or", "xor", "not"}
+_LINE_GOES_ON_AFTER |= {"if", "then", "else", "in"}
+_LINE_GOES_ON_BEFORE = {"then", "else", "{"}
+
+
+def token_span(source: Source, token: Token) -> Span:
+    start = token.start_pos or 0
+    return Span(source, start, start + len(token))
+
+
+def lay_out(tokens: Iterable[Token], source: Source, is_question: bool) -> Iterator[Token]:
+    """The tokens that the grammar expects: one END between statements or rows, and no others."""
+    kept = _equate(_close_plates(_join_lines(tokens, source)), is_question)
+    previous = None
+    for token, following in pairwise([*kept, None]):
+        assert token is not None
+        if token.type == "END":
+            opens_block = previous is None or previous.type == "END" or previous in ("{", "<")
+            closes_block = following is None or following.type in ("END", "CLOSE") or following == "}"
+            if opens_block or closes_block:
+                continue
+        previous = token
+        yield token
+
+
+def _join_lines(tokens: Iterable[Token], source: Source) -> list[Token]:
+    kept: list[Token] = []
+    brackets: list[Token] = []
+    for token in tokens:
+        if token == "\n":
+            if (brackets and brackets[-1] != "{") or not kept or kept[-1] in _LINE_GOES_ON_AFTER or kept[-1] == "\n":
+                continue
+        elif token in _LINE_GOES_ON_BEFORE and kept and kept[-1] == "\n":
+            kept.pop()
+        if token in _CLOSERS:
+            brackets.append(token)
+        elif token in (")", "]", "}"):
+            if not brackets:
+                raise ModelError(f"this `{token}` closes nothing", token_span(source, token))
+            if _CLOSERS[brackets[-1]] != token:
+                break
+            brackets.pop()
+        kept.append(token)
+    if brackets:
+        opener = brackets[-1]
+        raise ModelError(f"this `{opener}` is never closed", token_span(source, opener), f"add `{_CLOSERS[opener]}`")
+    return kept
+
+
+def _close_plates(tokens: list[Token]) -> list[Token]:
+    ends_statement = True
+    for at in reversed(range(len(tokens))):
+        token = tokens[at]
+        if token == ">" and ends_statement:
+            tokens[at] = token.update(type="CLOSE")
+        else:
+            ends_statement = token.type == "END" or token == "}"
+    return tokens
+
+
+def _equate(tokens: list[Token], is_question: bool) -> list[Token]:
+    """Read `=` as `==` in queries, except for a distribution's keywords."""
+    in_query = is_question
+    in_distribution = [False]
+    for at, token in enumerate(tokens):
+        if token == "query":
+            in_query = True
+        elif token.type == "END" and len(in_distribution) == 1:
+            in_query = is_question
+        elif token == "(":
+            in_distribution.append(at > 0 and tokens[at - 1][0].isupper() and tokens[at - 1] != "P")
+        elif token == ")":
+            in_distribution.pop()
+        elif token == "=" and in_query and not in_distribution[-1]:
+            tokens[at] = token.update(type="SAME")
+    return tokens

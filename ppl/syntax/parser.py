@@ -1,0 +1,192 @@
+"""Text to graph IR. No lark object leaves this module."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+
+import ppl.grammar  # type: ignore[import-not-found, unused-ignore]
+from ppl.cache import cache_folder
+from ppl.errors import ModelError, Source, Span
+from ppl.ir import tree
+from ppl.syntax.layout import lay_out, token_span
+from ppl.syntax.mistakes import unexpected_character, unexpected_token
+
+_LARGEST_INTEGER = 2**53
+_source: ContextVar[Source] = ContextVar("source")
+
+
+def parse_model(source: Source) -> tuple[tree.Statement, ...]:
+    return cast(tuple[tree.Statement, ...], _parse(source, "model"))
+
+
+def parse_event(text: str, name: str = "<event>") -> tree.Expr:
+    return cast(tree.Expr, _parse(Source(name, text), "event"))
+
+
+def parse_query(text: str) -> tree.Query:
+    return cast(tree.Query, _parse(Source("<query>", text), "question"))
+
+
+def _parse(source: Source, start: str) -> Any:
+    _source.set(source)
+    parser = _lark().parse_interactive(source.text, start=start)
+    try:
+        tokens = list(lay_out(parser.lexer_thread.lex(parser.parser_state), source, start != "model"))
+    except UnexpectedCharacters as error:
+        raise unexpected_character(source, error.pos_in_stream or 0) from None
+    for at, token in enumerate([*tokens, Token("$END", "", tokens[-1].end_pos if tokens else 0)]):
+        try:
+            result = parser.feed_token(token)
+        except UnexpectedToken as error:
+            raise unexpected_token(source, tokens[:at], token, error.expected, start) from None
+    return result
+
+
+@cache
+def _lark() -> Lark:
+    # Building the tables takes longer than the rest of a small run.
+    tables = cache_folder() / f"grammar-{sys.implementation.cache_tag}.lark"
+    with suppress(OSError):
+        tables.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return Lark(
+        Path(ppl.grammar.__file__).with_name("pgm.lark").read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        start=["model", "event", "question"],
+        keep_all_tokens=True,
+        transformer=_Builder(),
+        cache=str(tables),
+    )
+
+
+def _span(parts: list[Any]) -> Span:
+    first, last = parts[0], next(part for part in reversed(parts) if part is not None)
+    spans = [token_span(_source.get(), part) if isinstance(part, Token) else part.span for part in (first, last)]
+    return spans[0].to(spans[1])
+
+
+def _trees(parts: list[Any]) -> tuple[Any, ...]:
+    return tuple(part for part in parts if not isinstance(part, Token))
+
+
+def _number(token: Token) -> float:
+    value = float(token)
+    if math.isinf(value):
+        raise ModelError("this number is too large", _span([token]), "the largest is about 1.8e308")
+    return int(value) if token.isdigit() and value < _LARGEST_INTEGER else value
+
+
+class _Builder(Transformer[Token, Any]):
+    """One method for each rule of the grammar."""
+
+    def model(self, parts: list[Any]) -> Any:
+        return parts[0]
+
+    event = model
+
+    def second(self, parts: list[Any]) -> Any:
+        return parts[1]
+
+    def items(self, parts: list[Any]) -> Any:
+        return _trees(parts)
+
+    statements = axes = items
+
+    def statement(self, parts: list[Any]) -> Any:
+        return parts[1]
+
+    def domain_statement(self, parts: list[Any]) -> Any:
+        return tree.DomainStatement(*_trees(parts), span=_span(parts))
+
+    def declaration(self, parts: list[Any]) -> Any:
+        kind, name, axes, *rest = parts
+        return tree.Declaration(str(kind), name, axes or (), *rest, span=_span([kind, name, *rest]))
+
+    def factor(self, parts: list[Any]) -> Any:
+        return tree.FactorStatement(parts[1], span=_span(parts))
+
+    def plate(self, parts: list[Any]) -> Any:
+        return tree.Plate(*_trees(parts), span=_span(parts))
+
+    def observe(self, parts: list[Any]) -> Any:
+        return tree.Observe(*parts[1:], span=_span(parts))
+
+    def question(self, parts: list[Any]) -> Any:
+        name, targets, conditions = _trees(parts)
+        if name.name != "P":
+            raise ModelError("a query starts with `P`", name.span, "write `P(targets | conditions)`")
+        return tree.Query(targets, conditions or (), span=_span(parts))
+
+    def binder(self, parts: list[Any]) -> Any:
+        return tree.Binder(*_trees(parts), span=_span(parts))
+
+    def range(self, parts: list[Any]) -> Any:
+        return tree.Range(*_trees(parts), span=_span(parts))
+
+    def members(self, parts: list[Any]) -> Any:
+        return tree.Members(_trees(parts), span=_span(parts))
+
+    def negative(self, parts: list[Any]) -> Any:
+        return tree.Literal(-_number(parts[1]), span=_span(parts))
+
+    def conditional(self, parts: list[Any]) -> Any:
+        return tree.Conditional(*_trees(parts), span=_span(parts))
+
+    def binary(self, parts: list[Any]) -> Any:
+        left, operator, right = parts
+        return tree.Binary("==" if operator == "=" else str(operator), left, right, span=_span(parts))
+
+    def unary(self, parts: list[Any]) -> Any:
+        return tree.Unary(str(parts[0]), parts[1], span=_span(parts))
+
+    def subscript(self, parts: list[Any]) -> Any:
+        return tree.Subscript(*_trees(parts), span=_span(parts))
+
+    def keyword(self, parts: list[Any]) -> Any:
+        return tree.Keyword(parts[0].name, parts[2], span=_span(parts))
+
+    def call(self, parts: list[Any]) -> Any:
+        function, *arguments = _trees(parts)
+        keywords = tuple(argument for argument in arguments if isinstance(argument, tree.Keyword))
+        positional = tuple(arguments[: len(arguments) - len(keywords)])
+        if any(isinstance(argument, tree.Keyword) for argument in positional):
+            raise ModelError("arguments without a name come before those with one", _span(parts))
+        return tree.Call(function, positional, keywords, span=_span(parts))
+
+    def reduction(self, parts: list[Any]) -> Any:
+        return tree.Reduction(*_trees(parts), span=_span(parts))
+
+    def array(self, parts: list[Any]) -> Any:
+        return tree.ArrayLiteral(_trees(parts), span=_span(parts))
+
+    def group(self, parts: list[Any]) -> Any:
+        return type(parts[1])(*parts[1].fields(), span=_span(parts))
+
+    def match(self, parts: list[Any]) -> Any:
+        subjects, *rows = _trees(parts)
+        return tree.Match(subjects, tuple(rows), span=_span(parts))
+
+    def row(self, parts: list[Any]) -> Any:
+        *patterns, result = _trees(parts)
+        return tree.Row(tuple(patterns), result, span=_span(parts))
+
+    def name(self, parts: list[Any]) -> Any:
+        return tree.Name(parts[0].strip("`"), span=_span(parts))
+
+    def literal(self, parts: list[Any]) -> Any:
+        token, span = parts[0], _span(parts)
+        if token.type == "NUMBER":
+            return tree.Literal(_number(token), span=span)
+        try:
+            return tree.Literal(json.loads(token, strict=False), span=span)
+        except json.JSONDecodeError:
+            raise ModelError("this label has a bad escape", span, r"write `\\` for a backslash") from None

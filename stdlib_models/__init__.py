@@ -1,0 +1,1 @@
+"""Library models, each beside the data that it runs on."""
