@@ -93,6 +93,11 @@ class NotConverged(Error):
         self.posterior = posterior
 
 
+def too_deep() -> ModelError:
+    cure = "use a plate or `sum(i in D: ...)` in place of a very long expression or chain of `let`s"
+    return ModelError("the model or its data is nested too deeply", help=cure)
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known name that `word` most likely misspells."""
     from difflib import get_close_matches

@@ -10,13 +10,14 @@ from typing import Any, ParamSpec, TypeVar
 
 from ppl import library
 from ppl.data.files import read_text
-from ppl.errors import Error, ModelError, Source, did_you_mean
+from ppl.errors import ModelError, Source, did_you_mean, too_deep
 from ppl.ir import tree
 from ppl.questions import queries, simulation
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.explanation import Explanation, explain
 from ppl.questions.structure import Graph
 from ppl.results.posterior import Assignment, Posterior
+from ppl.saving import write_whole
 from ppl.syntax.parser import parse_model, parse_query
 from ppl.syntax.printer import print_model, print_query
 
@@ -31,8 +32,7 @@ def _within_limits(verb: Callable[P, T]) -> Callable[P, T]:
         try:
             return verb(*arguments, **keywords)
         except RecursionError:
-            cure = "use a plate or `sum(i in D: ...)` in place of a very long expression or chain of `let`s"
-            raise ModelError("the model or its data is nested too deeply", help=cure) from None
+            raise too_deep() from None
 
     return guarded
 
@@ -68,13 +68,7 @@ class Model:
         path, text = Path(path), self.to_pgm()
         if path.suffix.lower() != ".pgm":
             raise ModelError(f"cannot save a model as {path.name}", help="use the extension .pgm")
-        unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            unfinished.write_text(text, encoding="utf-8")
-            unfinished.replace(path)
-        except OSError as error:
-            unfinished.unlink(missing_ok=True)
-            raise Error(f"cannot write {path}: {error.strerror}") from None
+        write_whole(path, text)
 
     @property
     def queries(self) -> list[str]:
@@ -137,7 +131,9 @@ class Model:
 def parse(text: str, name: str = "<model>") -> Model:
     """A model from text in the language. `name` stands for its file in messages."""
     if not isinstance(text, str):
-        raise ModelError(f"`parse` takes the text of a model, not a `{type(text).__name__}`", help="`load` takes a path")
+        raise ModelError(
+            f"`parse` takes the text of a model, not a `{type(text).__name__}`", help="`load` takes a path"
+        )
     return Model(parse_model(Source(name, text.removeprefix("\ufeff"))))
 
 

@@ -29,9 +29,13 @@ class Enumerate(Backend):
         sizes = [np.diff(finite.store.limits(node.stored))[0] + 1 for node in finite.latents]
         digits = float(np.dot(counts, np.log10(np.maximum(sizes, 1))))
         if digits > np.log10(MOST_CASES) + 1e-9:
-            return Refusal(f"{counted(sum(counts), 'unknown')} have about 10^{digits:.0f} cases; the limit is {MOST_CASES:,}")
+            return Refusal(
+                f"{counted(sum(counts), 'unknown')} have about 10^{digits:.0f} cases; the limit is {MOST_CASES:,}"
+            )
         cases = round(10**digits)
-        cells = sum(layout.cells * len(layout.places) for factor in finite.factors for layout in factor_layouts(finite, factor))
+        cells = sum(
+            layout.cells * len(layout.places) for factor in finite.factors for layout in factor_layouts(finite, factor)
+        )
         if cells > 64 * MOST_CELLS:
             return Refusal(f"the factors have {cells:.3g} cells; the limit is {64 * MOST_CELLS:,}")
         wanted = maximised(finite, request) if request.maximise else None
@@ -62,7 +66,9 @@ def _keep(table: Numbers, kept: Numbers) -> Numbers:
     """Sum over the other axes, one at a time from the first, since NumPy is slow over many short ones at once."""
     shape, outer = table.shape, 1
     for size, is_kept in zip(shape, kept):
-        outer, table = (outer * size, table) if is_kept else (outer, np.einsum("aib->ab", table.reshape(outer, size, -1)))
+        outer, table = (
+            (outer * size, table) if is_kept else (outer, np.einsum("aib->ab", table.reshape(outer, size, -1)))
+        )
     return table.reshape([size for size, is_kept in zip(shape, kept) if is_kept])
 
 

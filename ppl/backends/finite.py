@@ -14,7 +14,9 @@ from ppl.ir.arrays import Array
 from ppl.ir.terms import arrays_in
 
 
-def finite_part(graph: FactorGraph, request: Request, also_drop: frozenset[Variable] = frozenset()) -> FactorGraph | Refusal:
+def finite_part(
+    graph: FactorGraph, request: Request, also_drop: frozenset[Variable] = frozenset()
+) -> FactorGraph | Refusal:
     """The graph without the unknowns that have infinitely many values, if nothing asked or observed depends on them."""
     infinite = [node for node in graph.latents if not graph.is_finite(node)]
     if not infinite and not also_drop:
@@ -27,7 +29,14 @@ def finite_part(graph: FactorGraph, request: Request, also_drop: frozenset[Varia
         reads = [*arrays_in(target.value.term), *graph.sources(target.value.term)]
         for node in (node for node in infinite if node.stored in reads):
             has_moments = target.node and node.law and node.law.moments() and not graph.store.hidden(node.stored).all()
-            if not has_moments and graph.scope(target.value.term, graph.store.instances(target.value.axes), lambda array, node=node: graph.store.hidden(array) & (array is node.stored))[1].size:  # type: ignore[misc]
+            if (
+                not has_moments
+                and graph.scope(
+                    target.value.term,
+                    graph.store.instances(target.value.axes),
+                    lambda array, node=node: graph.store.hidden(array) & (array is node.stored),
+                )[1].size
+            ):  # type: ignore[misc]
                 return _too_many(node)
     pruned = without_barren(graph, frozenset(infinite) | also_drop)
     return next((_too_many(node) for node in pruned.latents if node in infinite), pruned)
@@ -52,7 +61,10 @@ def impossible(graph: FactorGraph) -> ImpossibleEvidence:
         for layout, tables in zip(factor_layouts(graph, factor), factor_tables(graph, factor)):
             is_hopeless = np.isneginf(tables.values.reshape(len(tables.values), -1)).all(axis=1)
             for place in layout.places[is_hopeless[tables.which]][:1]:
-                return ImpossibleEvidence(f"{graph.describe(factor, place)} is impossible{_given(graph, arrays_in(factor.term), factor.owner)}", factor.span)
+                return ImpossibleEvidence(
+                    f"{graph.describe(factor, place)} is impossible{_given(graph, arrays_in(factor.term), factor.owner)}",
+                    factor.span,
+                )
     return ImpossibleEvidence(f"every case is impossible{_given(graph, list(graph.offsets), None)}")
 
 

@@ -27,7 +27,9 @@ def _entry_points() -> Mapping[str, EntryPoint]:
 def backend_named(name: str) -> Backend:
     points = _entry_points()
     if name not in points:
-        raise ModelError(f"unknown method `{name}`", help=did_you_mean(name, points, f"the methods are auto, {listing(points)}"))
+        raise ModelError(
+            f"unknown method `{name}`", help=did_you_mean(name, points, f"the methods are auto, {listing(points)}")
+        )
     try:
         backend = points[name].load()
     except Exception as error:
@@ -60,7 +62,9 @@ class Choice(NamedTuple):
         if len(refusals) == 1:
             ((name, refusal),) = refusals.items()
             raise Intractable(f"`{name}` does not apply: {refusal.reason}", refusal.span, "`explain` shows what does")
-        raise Intractable("no method applies" + "".join(f"\n  {name}: {reply.reason}" for name, reply in refusals.items()))
+        raise Intractable(
+            "no method applies" + "".join(f"\n  {name}: {reply.reason}" for name, reply in refusals.items())
+        )
 
 
 def choose(graph: FactorGraph, request: Request, method: str, ask_all: bool = False) -> Choice:
@@ -69,7 +73,9 @@ def choose(graph: FactorGraph, request: Request, method: str, ask_all: bool = Fa
         _require_known(request, backend.options, f"`{method}` has no option")
         return Choice(method, {method: _ask(backend, graph, request)})
     if request.options:
-        _require_known(request, [name for _, backend in _working_backends() for name in backend.options], "there is no option")
+        _require_known(
+            request, [name for _, backend in _working_backends() for name in backend.options], "there is no option"
+        )
     replies: dict[str, Plan | Refusal] = {}
     for name, backend in _working_backends():
         if backend.exact and backend.rank is not None:
@@ -92,7 +98,9 @@ def _require_known(request: Request, known: Sequence[str], complaint: str) -> No
     everyone = ("targets", "do", "likelihood", "method", "seed", "threads", "ignore_unknown")
     for option in request.options:
         if option not in known:
-            cure = did_you_mean(option, [*known, *everyone], f"the options are {listing(dict.fromkeys([*everyone, *known]), 20)}")
+            cure = did_you_mean(
+                option, [*known, *everyone], f"the options are {listing(dict.fromkeys([*everyone, *known]), 20)}"
+            )
             raise ModelError(f"{complaint} `{option}`", help=cure)
 
 

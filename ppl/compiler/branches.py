@@ -183,8 +183,7 @@ def _match(expr: tree.Match, context: Context) -> Choice:
         case = reduce(lambda at, subject: at * len(subject.cases) + subject.value.term, subjects, ZERO)
         arm = load(constant_array(arm_of_case), case)
         arms = [
-            Arm(fits, row.result, context.given(arm.equals(at)))
-            for at, (fits, row) in enumerate(zip(tests, expr.rows))
+            Arm(fits, row.result, context.given(arm.equals(at))) for at, (fits, row) in enumerate(zip(tests, expr.rows))
         ]
         return Choice(arms, (arm_of_case.ravel(), case))
     arms = []

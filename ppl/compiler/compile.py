@@ -100,8 +100,12 @@ class Compiler:
                 raise ModelError(f"unknown domain `{name.name}`", name.span, did_you_mean(name.name, self._domains))
             if rows == ():
                 raise ModelError("a ragged domain's subscripts are the indices of plates around it", name.span)
-            sizes = Array(name.name, "int", rows or (), Fact("size", name.name), bounds=(0, float("inf")), span=name.span)
-            self._domains[name.name] = Domain(sizes.element if rows else load(sizes), ZERO if rows else None, name=name.name)
+            sizes = Array(
+                name.name, "int", rows or (), Fact("size", name.name), bounds=(0, float("inf")), span=name.span
+            )
+            self._domains[name.name] = Domain(
+                sizes.element if rows else load(sizes), ZERO if rows else None, name=name.name
+            )
         domain = self._domains[name.name]
         if bool(domain.size.indices) != (rows is not None):
             kind = "ragged elsewhere, so it needs its" if rows is None else "not ragged, so it takes no"
@@ -111,7 +115,9 @@ class Compiler:
     def _context(self, plates: tuple[tree.Binder, ...]) -> Context:
         key = tuple(map(id, plates))
         if key not in self._plates:
-            self._plates[key] = bind_all(plates[-1:], self._context(plates[:-1])) if plates else self.top_level(self._body)
+            self._plates[key] = (
+                bind_all(plates[-1:], self._context(plates[:-1])) if plates else self.top_level(self._body)
+            )
         return self._plates[key]
 
     def _heading(self, name: str) -> tuple[Heading, Context]:

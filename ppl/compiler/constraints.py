@@ -21,7 +21,9 @@ _SUM_HELP = "probabilities must sum to 1, within 0.005"
 
 def constrain(value: Tensor, constraint: Constraint, what: str, expr: tree.Expr, context: Context) -> Term:
     """Check `value`. Gives the condition that is left for the density to test."""
-    message = f"{verbatim(what)} must be {constraint.description}, but it {'can be' if value.term.is_random else 'is'} {{}}"
+    message = (
+        f"{verbatim(what)} must be {constraint.description}, but it {'can be' if value.term.is_random else 'is'} {{}}"
+    )
     numbers = constant_of(value)
     if numbers is not None:
         for extreme in {numbers.min().item(), numbers.max().item()}:

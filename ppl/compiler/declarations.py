@@ -82,7 +82,9 @@ def heading_of(statement: tree.Declaration, context: Context) -> Heading:
     return Heading(statement, context.axes, own, None, domain)
 
 
-def make_variable(heading: Heading, own: tuple[Axis, ...], support: str, domain: Domain | None, **array: Any) -> Variable:
+def make_variable(
+    heading: Heading, own: tuple[Axis, ...], support: str, domain: Domain | None, **array: Any
+) -> Variable:
     """A variable that is held in an array."""
     statement, axes = heading.statement, (*heading.plates, *own)
     rank = TYPES[heading.type].rank if heading.type else 0
@@ -182,7 +184,10 @@ def declare_let(heading: Heading, value: Tensor) -> Variable:
     support = "category" if value.domain else "real" if value.term.kind == "real" else "int"
     if value.term.is_random or constant_of(value) is not None:
         return Variable(heading.name, "let", value, heading.statement.name.span, support=support)
-    own, details = value.axes[len(heading.plates) :], {"source": Defined(value.term), "bounds": typed_bounds(value.term)}
+    own, details = (
+        value.axes[len(heading.plates) :],
+        {"source": Defined(value.term), "bounds": typed_bounds(value.term)},
+    )
     variable = make_variable(heading, own, support, value.domain, **details)
     variable.value = replace(variable.value, is_simplex=value.is_simplex)
     return variable

@@ -26,7 +26,9 @@ def add_factor(expr: tree.Expr, context: Context, into: Fragment, variables: Var
     sign, size = log_potential(term)
     inner = context.over(value.axes)
     if sign is not ONE:
-        message = f"a factor cannot be negative, but {verbatim(quote(expr))} {'can be' if term.is_random else 'is'} {{}}"
+        message = (
+            f"a factor cannot be negative, but {verbatim(quote(expr))} {'can be' if term.is_random else 'is'} {{}}"
+        )
         inner.check(sign >= 0, message, expr.span, term, rigour="soft", help="for a log potential, write `exp(...)`")
         size = size + require(sign >= 0)
     if term.kind != "bool":
@@ -193,8 +195,12 @@ def let_evidence(variable: Variable) -> tuple[Array, Factor]:
     """An array for the values that a `let` is observed at, NaN where it is not, and the factor that holds it there."""
     values = Array(variable.name, "real", variable.axes)
     seen, term = values.element, variable.value.term
-    agrees = absolute(term - seen) <= _ROUNDING * maximum(absolute(seen), 1) if term.kind == "real" else term.equals(seen)
-    return values, Factor(variable.axes, choose(seen.equals(seen), require(agrees), 0), variable.span, name=variable.name)
+    agrees = (
+        absolute(term - seen) <= _ROUNDING * maximum(absolute(seen), 1) if term.kind == "real" else term.equals(seen)
+    )
+    return values, Factor(
+        variable.axes, choose(seen.equals(seen), require(agrees), 0), variable.span, name=variable.name
+    )
 
 
 def soft_evidence(variable: Variable) -> tuple[Variable, Factor]:
@@ -205,4 +211,6 @@ def soft_evidence(variable: Variable) -> tuple[Variable, Factor]:
     array = Array(variable.name, "real", axes)
     weights = Variable(variable.name, "likelihood", Tensor(axes, array.element), variable.span, array, "positive")
     weight = substitute(array.element, {axes[-1].over: cast(variable.value.term, "int")})
-    return weights, Factor(variable.axes, choose(weight.equals(weight), log(weight), 0), variable.span, name=variable.name)
+    return weights, Factor(
+        variable.axes, choose(weight.equals(weight), log(weight), 0), variable.span, name=variable.name
+    )

@@ -186,7 +186,9 @@ def _probability(name: str, distribution: tree.Expr, at: tree.Expr, context: Con
         return Tensor(target.axes[:-1], exp(or_impossible(law.log_density(x))))
     if law.domain and (law.domain.has_text or (value.domain and value.domain.same_as(law.domain))):
         position = unchecked_position(value, law.domain, at, context)
-        density = choose(law.domain.holds(position), law.log_density(apply("within", position, law.domain.size)), IMPOSSIBLE)
+        density = choose(
+            law.domain.holds(position), law.log_density(apply("within", position, law.domain.size)), IMPOSSIBLE
+        )
         result = density if name == "density" else law.log_tail(position, upper=False)
     else:
         law, x_value = numeric(law), as_number(value, at, context).term

@@ -94,7 +94,11 @@ def _chosen_law(expr: tree.Conditional | tree.Match, context: Context, target: T
     first = next((law for law in laws if law.domain and not law.domain.is_literal), laws[0])
     for arm, law in zip(arms, laws):
         is_labelled = any(other.domain and other.domain.has_text for other in (law, first))
-        if law.is_proper and first.is_proper and (law.is_discrete, law.is_vector) != (first.is_discrete, first.is_vector):
+        if (
+            law.is_proper
+            and first.is_proper
+            and (law.is_discrete, law.is_vector) != (first.is_discrete, first.is_vector)
+        ):
             message = f"{quote(arm.result)} gives another kind of value than the other branches"
             raise ModelError(message, arm.result.span, "branches must be all discrete or all continuous")
         if is_labelled and law.is_proper and not (law.domain and first.domain and _fits(law.domain, first.domain)):
@@ -144,7 +148,9 @@ def _match_arguments(expr: tree.Call, parameters: Sequence[Parameter]) -> list[t
         if not given:
             raise ModelError(f"`{name}` needs its argument `{parameter.name}`", expr.span, usage)
         if len(given) > 1:
-            raise ModelError(f"`{name}` is given both `{given[0][0]}` and `{given[1][0]}`", given[1][1].span, "keep one")
+            raise ModelError(
+                f"`{name}` is given both `{given[0][0]}` and `{given[1][0]}`", given[1][1].span, "keep one"
+            )
         matched.append((given[0][0], parameter.forms[given[0][0]], given[0][1]))
     return matched
 
@@ -158,7 +164,9 @@ def _basic(family: Family, expr: tree.Call, context: Context, target: Target) ->
         return _uniform(matched[0][2], expr, context, target)
     conditions: list[Term] = []
     values = [
-        _argument(f"the `{keyword}` of `{family.name}`", form, parameter.rank, family, written, context, target, conditions)
+        _argument(
+            f"the `{keyword}` of `{family.name}`", form, parameter.rank, family, written, context, target, conditions
+        )
         for parameter, (keyword, form, written) in zip(parameters, matched)
     ]
     if family.is_vector and not target.axes:
@@ -178,7 +186,9 @@ def _basic(family: Family, expr: tree.Call, context: Context, target: Target) ->
         conditions.append(assume(family.rule[1](*arguments), scalar(ZERO), message, expr, inner))
     own = BOOL if family.support == "bool" else None
     if family.support == "category":
-        own = values[0].axes[-1].domain if values[0].axes else Domain(values[1].axes[-1].size + 1, ZERO, is_literal=True)
+        own = (
+            values[0].axes[-1].domain if values[0].axes else Domain(values[1].axes[-1].size + 1, ZERO, is_literal=True)
+        )
     return Basic(family, tuple(arguments), every(conditions), own and _own_domain(own, expr, context, target))
 
 
@@ -257,7 +267,9 @@ def _own_domain(domain: Domain, expr: tree.Call, context: Context, target: Targe
             cure = "a finite type must be the distribution's own domain"
             raise ModelError(f"{message} {show_domain(domain)}", expr.span, cure)
         message = f"{verbatim(target.name)} has {{}} values, but {verbatim(quote(expr))} has {{}}"
-        context.check(declared.size.equals(domain.size), message, expr.span, declared.size, domain.size, rigour="search")
+        context.check(
+            declared.size.equals(domain.size), message, expr.span, declared.size, domain.size, rigour="search"
+        )
         if not domain.is_literal and domain.first is not None and declared.first is not None:
             message = f"the values of {verbatim(target.name)} start at {{}}, but those of the distribution at {{}}"
             context.check(declared.first.equals(domain.first), message, expr.span, declared.first, domain.first)

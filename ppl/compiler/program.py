@@ -185,7 +185,10 @@ class Program:
     def parents_of(self, array: Array) -> list[Array]:
         """The arrays that `array` is made from: the random ones, if it is random itself."""
         found = self.recipe(array)[1].arrays
-        return sorted((other for other in found if other.is_random == array.is_random and other.name != STAND_IN), key=lambda other: other.serial)
+        return sorted(
+            (other for other in found if other.is_random == array.is_random and other.name != STAND_IN),
+            key=lambda other: other.serial,
+        )
 
     def groups(self, arrays: Iterable[Array]) -> list[list[Array]]:
         """`arrays` and all that they are made from, each group after its parents. A group's members read each other."""
@@ -201,5 +204,3 @@ class Program:
     @cached_property
     def node_groups(self) -> list[list[Array]]:
         return self.groups(node.stored for node in self.nodes)
-
-

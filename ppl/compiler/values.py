@@ -179,7 +179,9 @@ def along(value: Tensor, axes: Sequence[Axis], expr: tree.Expr, context: Context
     return value.term
 
 
-def align(values: Sequence[Tensor], exprs: Sequence[tree.Expr], context: Context) -> tuple[tuple[Axis, ...], list[Term]]:
+def align(
+    values: Sequence[Tensor], exprs: Sequence[tree.Expr], context: Context
+) -> tuple[tuple[Axis, ...], list[Term]]:
     """Common axes for arrays that are worked elementwise, and each one's term along them. Scalars repeat."""
     shaped = [at for at, value in enumerate(values) if value.axes]
     if not shaped:

@@ -126,7 +126,9 @@ class Batch:
     def derive(self, array: Array) -> Numbers:
         if array not in self.values:
             group = components_of(array, self.store.program.parents_of)
-            self.values.update({member: np.full((self.store.count(member.axes), self.size), np.nan) for member in group})
+            self.values.update(
+                {member: np.full((self.store.count(member.axes), self.size), np.nan) for member in group}
+            )
             points = {member: self.store.instances(member.axes) for member in group}
             for member, pieces in stages(self.store, group):
                 self.fill(member, points[member], pieces)

@@ -67,7 +67,9 @@ def _lookup(numbers: Numbers, fact: Fact) -> Any:
     return positions
 
 
-def axes_along(name: str, entries: Mapping[str, Entry], variables: Mapping[str, Variable]) -> Iterator[tuple[Entry, int]]:
+def axes_along(
+    name: str, entries: Mapping[str, Entry], variables: Mapping[str, Variable]
+) -> Iterator[tuple[Entry, int]]:
     """Each entry with an axis over the domain or the size `name`, and the number of that axis."""
     for entry in entries.values():
         axes = variables[entry.name].axes

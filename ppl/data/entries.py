@@ -130,7 +130,11 @@ def _labelled(name: str, value: Any) -> Entry:
     """A pandas series or frame, whose labels may place its cells."""
     levels, above = [], 1
     for labels in value.axes:
-        keys = None if list(labels[:1]) == [0] and type(labels).__name__ == "RangeIndex" else np.tile(as_cells(labels), above)
+        keys = (
+            None
+            if list(labels[:1]) == [0] and type(labels).__name__ == "RangeIndex"
+            else np.tile(as_cells(labels), above)
+        )
         levels.append(Level(np.full(above, len(labels)), keys, keys_are_optional=True))
         above *= len(labels)
     return Entry(name, as_cells(value), nesting=tuple(levels))

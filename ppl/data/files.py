@@ -107,5 +107,7 @@ def _read_table(path: Path, is_known: Callable[[str], bool]) -> Table:
                 raise DataError(f"row {row} of {path} has {len(record)} cells, but the header has {len(header)}")
             record[:] = [""] * len(header) if is_blank else record[: len(header)]
     columns = [(name, objects(cells)) for name, *cells in zip(*records)]
-    has_commas = any(any(map(_DECIMAL_COMMA.fullmatch, cells)) for name, cells in columns if separator != "," and is_known(name))
+    has_commas = any(
+        any(map(_DECIMAL_COMMA.fullmatch, cells)) for name, cells in columns if separator != "," and is_known(name)
+    )
     return Table(str(path), columns, rows, has_commas)

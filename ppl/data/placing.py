@@ -52,7 +52,11 @@ def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
         clashes |= np.bincount(addresses, minlength=flat.size)[addresses] > 1
     for cell in np.flatnonzero(clashes)[:1]:
         element = layout.element_name(variable.name, axes, addresses[cell])
-        rows = "" if entry.rows is None else f", in rows {listing(entry.rows[addresses == addresses[cell]], 4)} of {entry.table}"
+        rows = (
+            ""
+            if entry.rows is None
+            else f", in rows {listing(entry.rows[addresses == addresses[cell]], 4)} of {entry.table}"
+        )
         raise DataError(f"`{element}` is given more than once{rows}")
     return flat
 
@@ -60,11 +64,15 @@ def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
 def _addresses(entry: Entry, variable: Variable, layout: Layout) -> Numbers | None:
     """Where each cell goes; None if they are simply in order."""
     axes = variable.axes
-    is_plain = all(level.keys is None and level.ranks is None and level.counts.min(initial=0) >= 0 for level in entry.nesting)
+    is_plain = all(
+        level.keys is None and level.ranks is None and level.counts.min(initial=0) >= 0 for level in entry.nesting
+    )
     for depth, axis in enumerate(axes):
         if axis.domain.is_open and (not entry.nesting or entry.nesting[depth].keys is None):
             if layout.open_domain(axis.domain.name or "").was_sorted:
-                message = f"the data for {variable} is a plain list, but the labels of `{axis.domain}` have no given order"
+                message = (
+                    f"the data for {variable} is a plain list, but the labels of `{axis.domain}` have no given order"
+                )
                 raise DataError(message, help=f"give a dict from label to value, or list the labels as `{axis.domain}`")
     if entry.shape is not None and (len(entry.shape) != len(axes) or not any(axis.is_ragged for axis in axes)):
         expected = tuple("ragged" if axis.is_ragged else layout.count((axis,)) for axis in axes)
@@ -161,7 +169,9 @@ def _bad_value(subject: str, found: object, value: float, variable: Variable, la
 
 def _members_help(found: object, members: Members) -> str | None:
     words = [member for member in members if isinstance(member, str)] if not isinstance(members, range) else []
-    shown = f"{members[0]}..{members[-1]}" if isinstance(members, range) and members else listing(map(show_label, members))
+    shown = (
+        f"{members[0]}..{members[-1]}" if isinstance(members, range) and members else listing(map(show_label, members))
+    )
     return did_you_mean(str(found), words, f"the values are {shown}")
 
 

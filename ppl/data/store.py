@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -189,7 +189,9 @@ class Store:
         return tuple(size.value if (size := axis.size).op == "const" else max(0, self._scalar(size)) for axis in axes)
 
     def _scalar(self, term: Term) -> int:
-        return int(self.values(term.value)[0] if term.op == "load" and not term.value.axes else self.origin()(term).item())
+        return int(
+            self.values(term.value)[0] if term.op == "load" and not term.value.axes else self.origin()(term).item()
+        )
 
     def count(self, axes: tuple[Axis, ...]) -> int:
         ragged = max((depth + 1 for depth, axis in enumerate(axes) if axis.is_ragged), default=0)
@@ -197,7 +199,9 @@ class Store:
         for size in self.shape(axes[ragged:]):
             count *= size
         if count > MOST_POINTS:
-            raise Intractable(f"an array over [{', '.join(str(a.domain) for a in axes)}] has {count:,} elements; the limit is {MOST_POINTS:,}")
+            raise Intractable(
+                f"an array over [{', '.join(str(a.domain) for a in axes)}] has {count:,} elements; the limit is {MOST_POINTS:,}"
+            )
         return count
 
     def row_starts(self, axes: tuple[Axis, ...]) -> Numbers:
@@ -218,7 +222,9 @@ class Store:
             return domain.members
         if domain.first is None:
             return self.open_domain(domain.name or "").members
-        first, size = (int((self.origin() if at is None else at)(term).ravel()[0]) for term in (domain.first, domain.size))
+        first, size = (
+            int((self.origin() if at is None else at)(term).ravel()[0]) for term in (domain.first, domain.size)
+        )
         return range(first, first + size)
 
     def element_name(self, name: str, axes: tuple[Axis, ...], address: int) -> str:

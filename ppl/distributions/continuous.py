@@ -57,7 +57,9 @@ def _symmetric(name: str, *parameters: Any, log_density: Any, log_cdf: Any, draw
     return Family(name, parameters, "real", log_density, draw, log_cdf, log_survival, moments=moments)
 
 
-def _by_survival(name: str, *parameters: Any, log_density: Any, log_survival: Any, draw: Any, moments: Any = None) -> Family:
+def _by_survival(
+    name: str, *parameters: Any, log_density: Any, log_survival: Any, draw: Any, moments: Any = None
+) -> Family:
     def log_cdf(*arguments: Term) -> Term:
         return log1mexp(log_survival(*arguments))
 
@@ -108,7 +110,10 @@ FAMILIES = (
         log_density=_student,
         log_cdf=lambda x, df, loc, scale: log(apply("stdtr", df, (x - loc) / scale)),
         draw=lambda rng, df, loc, scale: loc + scale * rng.standard_t(df),
-moments=lambda df, loc, scale: (choose(df > 1, loc, math.nan), choose(df > 2, scale**2 * df / (df - 2), math.inf)),
+        moments=lambda df, loc, scale: (
+            choose(df > 1, loc, math.nan),
+            choose(df > 2, scale**2 * df / (df - 2), math.inf),
+        ),
     ),
     _symmetric(
         "Laplace",
@@ -117,7 +122,7 @@ moments=lambda df, loc, scale: (choose(df > 1, loc, math.nan), choose(df > 2, sc
         log_density=lambda x, loc, scale: -absolute(x - loc) / scale - log(scale) - _LOG_2,
         log_cdf=_laplace_cdf,
         draw=lambda rng, loc, scale: rng.laplace(loc, scale),
-moments=lambda loc, scale: (loc, 2 * scale**2),
+        moments=lambda loc, scale: (loc, 2 * scale**2),
     ),
     _symmetric(
         "Logistic",
@@ -126,7 +131,7 @@ moments=lambda loc, scale: (loc, 2 * scale**2),
         log_density=lambda x, loc, scale: (loc - x) / scale - 2 * softplus((loc - x) / scale) - log(scale),
         log_cdf=lambda x, loc, scale: -softplus((loc - x) / scale),
         draw=lambda rng, loc, scale: rng.logistic(loc, scale),
-moments=lambda loc, scale: (loc, (math.pi * scale) ** 2 / 3),
+        moments=lambda loc, scale: (loc, (math.pi * scale) ** 2 / 3),
     ),
     Family(
         "LogNormal",
@@ -136,7 +141,10 @@ moments=lambda loc, scale: (loc, (math.pi * scale) ** 2 / 3),
         lambda rng, mean, precision: rng.lognormal(mean, precision**-0.5),
         lambda x, mean, precision: _normal_cdf(log(x), mean, precision),
         lambda x, mean, precision: _normal_cdf(mean, log(x), precision),
-moments=lambda mean, precision: (exp(mean + 0.5 / precision), apply("expm1", 1 / precision) * exp(2 * mean + 1 / precision)),
+        moments=lambda mean, precision: (
+            exp(mean + 0.5 / precision),
+            apply("expm1", 1 / precision) * exp(2 * mean + 1 / precision),
+        ),
     ),
     Family(
         "Gamma",
@@ -146,7 +154,7 @@ moments=lambda mean, precision: (exp(mean + 0.5 / precision), apply("expm1", 1 /
         lambda rng, shape, rate: np.exp(log_gamma_draw(rng, shape)) / rate,
         lambda x, shape, rate: log(apply("gammainc", shape, rate * x)),
         lambda x, shape, rate: log(apply("gammaincc", shape, rate * x)),
-moments=lambda shape, rate: (shape / rate, shape / rate**2),
+        moments=lambda shape, rate: (shape / rate, shape / rate**2),
     ),
     Family(
         "InverseGamma",
@@ -163,7 +171,7 @@ moments=lambda shape, rate: (shape / rate, shape / rate**2),
         log_density=lambda x, rate: log(rate) - rate * x,
         log_survival=lambda x, rate: -rate * x,
         draw=lambda rng, rate: rng.exponential(1 / rate),
-moments=lambda rate: (1 / rate, rate**-2),
+        moments=lambda rate: (1 / rate, rate**-2),
     ),
     _by_survival(
         "Weibull",
@@ -172,7 +180,10 @@ moments=lambda rate: (1 / rate, rate**-2),
         log_density=lambda x, k, scale: log(k) - k * log(scale) + weigh(k - 1, log(x)) - (x / scale) ** k,
         log_survival=lambda x, k, scale: -((x / scale) ** k),
         draw=lambda rng, k, scale: scale * rng.weibull(k),
-moments=lambda k, scale: (scale * exp(lgamma(1 + 1 / k)), scale**2 * (exp(lgamma(1 + 2 / k)) - exp(2 * lgamma(1 + 1 / k)))),
+        moments=lambda k, scale: (
+            scale * exp(lgamma(1 + 1 / k)),
+            scale**2 * (exp(lgamma(1 + 2 / k)) - exp(2 * lgamma(1 + 1 / k))),
+        ),
     ),
     replace(
         _by_survival(
@@ -193,7 +204,7 @@ moments=lambda k, scale: (scale * exp(lgamma(1 + 1 / k)), scale**2 * (exp(lgamma
         lambda rng, a, b: 1 / (1 + np.exp(log_gamma_draw(rng, b) - log_gamma_draw(rng, a))),
         lambda x, a, b: log(apply("betainc", a, b, x)),
         lambda x, a, b: log(apply("betainc", b, a, 1 - x)),
-moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
+        moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
     ),
     Family(
         "Uniform",
@@ -204,7 +215,7 @@ moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
         lambda x, lower, upper: log((x - lower) / (upper - lower)),
         lambda x, lower, upper: log((upper - x) / (upper - lower)),
         ends=lambda lower, upper: (lower, upper),
-moments=lambda lower, upper: ((lower + upper) / 2, (upper - lower) ** 2 / 12),
+        moments=lambda lower, upper: ((lower + upper) / 2, (upper - lower) ** 2 / 12),
         rule=("`lower` must be below `upper`", lambda lower, upper: lower < upper),
     ),
     Family("Flat", (), "real", lambda x: ZERO, None),

@@ -143,7 +143,7 @@ FAMILIES = (
         _poisson_draw,
         lambda x, rate: log(apply("gammaincc", x + 1, rate)),
         lambda x, rate: log(apply("gammainc", x + 1, rate)),
-moments=lambda rate: (rate, rate),
+        moments=lambda rate: (rate, rate),
     ),
     Family(
         "Geometric",
@@ -153,7 +153,7 @@ moments=lambda rate: (rate, rate),
         lambda rng, p: rng.geometric(p) - 1,
         lambda x, p: log1mexp((x + 1) * log1m(p)),
         lambda x, p: (x + 1) * log1m(p),
-moments=lambda p: ((1 - p) / p, (1 - p) / p**2),
+        moments=lambda p: ((1 - p) / p, (1 - p) / p**2),
     ),
     Family(
         "NegativeBinomial",
@@ -163,7 +163,7 @@ moments=lambda p: ((1 - p) / p, (1 - p) / p**2),
         lambda rng, n, p: _poisson_draw(rng, rng.gamma(n, (1 - p) / p)),
         lambda x, n, p: log(apply("betainc", n, x + 1, p)),
         lambda x, n, p: log(apply("betainc", x + 1, n, 1 - p)),
-moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
+        moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
         variants=(
             (
                 (parameter("mean", NONNEGATIVE), parameter("dispersion", POSITIVE)),

@@ -36,7 +36,9 @@ def _normal(x: Vector, mean: Vector, whitener: Matrix) -> Term:
 
 
 FAMILIES = (
-    Family("Dirichlet", (parameter("alpha", POSITIVE, rank=1),), "simplex", _dirichlet, _dirichlet_draw, is_vector=True),
+    Family(
+        "Dirichlet", (parameter("alpha", POSITIVE, rank=1),), "simplex", _dirichlet, _dirichlet_draw, is_vector=True
+    ),
     Family(
         "Multinomial",
         (TRIALS, WEIGHTS),

@@ -20,7 +20,9 @@ from ppl.ir.terms import FALSE, Term, arrays_in
 
 def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = None) -> FactorGraph:
     """`may_drop` limits which nodes can lose elements."""
-    return graph.dropping(("barren", may_drop), lambda: _find_barren(graph, lambda node: may_drop is None or node in may_drop))
+    return graph.dropping(
+        ("barren", may_drop), lambda: _find_barren(graph, lambda node: may_drop is None or node in may_drop)
+    )
 
 
 def sums_to_one(graph: FactorGraph, node: Variable) -> bool:

@@ -38,18 +38,32 @@ def bind(supplied: Supplied, evidence: Evidence, may_be_impossible: bool = False
     literals = [literal for fragment in fragments for literal in fragment.literals]
     extra_entries = [entry_of(name, value, len(program.variables[name].axes)) for name, value in literals]
     for entry in extra_entries:
-        if store.entries.setdefault(entry.name, entry) is not entry and program.variables[entry.name].default is not None:
+        if (
+            store.entries.setdefault(entry.name, entry) is not entry
+            and program.variables[entry.name].default is not None
+        ):
             store.entries[entry.name] = supplied.entries.get(entry.name, entry)
-    checks = [check for fragment in fragments for check in fragment.checks if not (check.observed and may_be_impossible)]
+    checks = [
+        check for fragment in fragments for check in fragment.checks if not (check.observed and may_be_impossible)
+    ]
     for variable in program.variables.values():
         if variable.role in ("data", "param") and not variable.axes:
             store.values(variable.stored)
     # Sizes come first, since the data is laid out by them.
     for check in checks:
-        if not check.axes and not check.observed and not check.holds.is_random and not check.guard.is_random and not _reads_gap(store, check):
+        if (
+            not check.axes
+            and not check.observed
+            and not check.holds.is_random
+            and not check.guard.is_random
+            and not _reads_gap(store, check)
+        ):
             verify(store, check)
     added: dict[Factor, None] = {}
-    for entry in [*store.entries.values(), *(entry for entry in extra_entries if store.entries[entry.name] is not entry)]:
+    for entry in [
+        *store.entries.values(),
+        *(entry for entry in extra_entries if store.entries[entry.name] is not entry),
+    ]:
         variable = program.variables[entry.name]
         if variable.role in ("node", "let"):
             _observe(store, variable, store.placed(entry, variable), added)
@@ -133,7 +147,9 @@ def _require_observations(store: Store) -> None:
             gaps = np.flatnonzero(store.hidden(node.stored))
             if gaps.size and node.name in store.entries:
                 message = f"`{store.element_name(node.name, node.axes, gaps[0])}` is missing, but {node} is censored"
-                raise DataError(message, node.span, "give a censored value as its bound, and leave out a case with no value")
+                raise DataError(
+                    message, node.span, "give a censored value as its bound, and leave out a case with no value"
+                )
 
 
 def check_without_data(program: Program) -> None:
@@ -163,5 +179,7 @@ def check_without_data(program: Program) -> None:
         if not check.observed and is_finite and all(is_settled(term.arrays) for term in [*terms, *shown]):
             verify(store, check)
     for group in program.recursive_groups:
-        if is_settled(group) and all(is_settled(a for a in program.recipe(array)[1].arrays if a.name) for array in group):
+        if is_settled(group) and all(
+            is_settled(a for a in program.recipe(array)[1].arrays if a.name) for array in group
+        ):
             refuse_cycles(store, group)

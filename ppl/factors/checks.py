@@ -33,7 +33,10 @@ def verify(store: Store, check: Check) -> bool:
 
 
 def _terms_shown(check: Check) -> list[Term]:
-    return [item.size if isinstance(item, Domain) else item.term if isinstance(item, Tensor) else item for item in check.shown]
+    return [
+        item.size if isinstance(item, Domain) else item.term if isinstance(item, Tensor) else item
+        for item in check.shown
+    ]
 
 
 def _verify(store: Store, check: Check) -> bool:
@@ -65,7 +68,10 @@ def _verify(store: Store, check: Check) -> bool:
         indices = {**{over: values[:, None] for over, values in chunk.indices.items()}, **trials}
         tried = Points(_trying(store), indices, (len(chunk), len(trials[_TRIAL])))
         for at, trial in np.argwhere(~tried.full(passes))[:1]:
-            found = {**chunk.select(slice(at, at + 1)).indices, **{load: values[[trial]] for load, values in trials.items()}}
+            found = {
+                **chunk.select(slice(at, at + 1)).indices,
+                **{load: values[[trial]] for load, values in trials.items()},
+            }
             raise _failure(store, check, axes, Points(_trying(store), found))
     if check.rigour == "proof" and not (is_complete and not any(read.loops for read in unknown)):
         cure = "guard it with `if`, or bound it with `min` and `max`"
@@ -76,7 +82,9 @@ def _verify(store: Store, check: Check) -> bool:
 def _is_tied(store: Store, array: Array) -> bool:
     """Whether its elements cannot be varied one by one within their bounds."""
     variable = store.program.variable_of.get(array)
-    is_free = variable and variable.law and not variable.is_vector and all(end.op == "const" for end in variable.law.ends())
+    is_free = (
+        variable and variable.law and not variable.is_vector and all(end.op == "const" for end in variable.law.ends())
+    )
     return not is_free or any(array in other.term.arrays for other in store.program.body.factors if not other.owner)
 
 
@@ -149,8 +157,10 @@ def _failure(store: Store, check: Check, axes: tuple[Axis, ...], at: Points) -> 
 def _comes_from_data(store: Store, array: Array) -> bool:
     if isinstance(array.source, Fact):
         return array.source.what not in ("size", "values")
-    return array.is_derived or (array.name in store.entries and array.source is not None) or (
-        array.is_random and not store.hidden(array).all()
+    return (
+        array.is_derived
+        or (array.name in store.entries and array.source is not None)
+        or (array.is_random and not store.hidden(array).all())
     )
 
 
@@ -186,5 +196,7 @@ def _everything_evaluated(store: Store, used: Iterable[Use]) -> Iterator[Use]:
             seen.add(array)
             if isinstance(array.source, Defined | MatrixFunction):
                 pending.append(store.program.recipe(array))
-            elif isinstance(array.source, Given) and array.source.default is not None and array.name not in store.entries:
+            elif (
+                isinstance(array.source, Given) and array.source.default is not None and array.name not in store.entries
+            ):
                 pending.append((array.axes, array.source.default))

@@ -89,4 +89,6 @@ def _draw(
 def _longest_vector(node: Variable, instances: Points) -> int:
     parts = [part for part in node.law.parts() if isinstance(part, Basic)] if node.law else []
     vectors = [argument for part in parts for argument in part.arguments if isinstance(argument, Vector)]
-    return max((int(instances(vector.size).max(initial=1)) for vector in vectors if not vector.size.is_random), default=1)
+    return max(
+        (int(instances(vector.size).max(initial=1)) for vector in vectors if not vector.size.is_random), default=1
+    )

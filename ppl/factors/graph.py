@@ -79,7 +79,10 @@ class FactorGraph:
     def unknown_elements(self, nodes: list[Variable] | None = None) -> Numbers:
         """Their numbers, ascending."""
         offsets = self.offsets
-        found = [offsets[node.stored] + np.flatnonzero(self.unknown(node.stored)) for node in (self.latents if nodes is None else nodes)]
+        found = [
+            offsets[node.stored] + np.flatnonzero(self.unknown(node.stored))
+            for node in (self.latents if nodes is None else nodes)
+        ]
         return np.sort(np.concatenate([np.zeros(0, dtype=np.int64), *found]), kind="stable")
 
     def node_numbers(self, elements: Numbers) -> Numbers:
@@ -130,7 +133,9 @@ class FactorGraph:
                     pending += [parent] * parent.is_derived
         return [array for array in found if not array.is_derived]
 
-    def scope(self, term: Term, points: Points, among: Callable[[Array], Numbers] | None = None) -> tuple[Numbers, Numbers]:
+    def scope(
+        self, term: Term, points: Points, among: Callable[[Array], Numbers] | None = None
+    ) -> tuple[Numbers, Numbers]:
         """Each point's place in `points` beside each unknown element that `term` may depend on there, sorted.
 
         `among` masks the elements that count instead. A derived array depends on all that it is made from.

@@ -45,7 +45,9 @@ class Tables(NamedTuple):
     which: Numbers
 
 
-def lay_out(graph: FactorGraph, term: Term, points: Points, among: Callable[[Array], Numbers] | None = None) -> list[Layout]:
+def lay_out(
+    graph: FactorGraph, term: Term, points: Points, among: Callable[[Array], Numbers] | None = None
+) -> list[Layout]:
     places, elements = graph.scope(term, points, among)
     lows, sizes = graph.value_ranges(elements)
     for element in elements[np.isinf(sizes)][:1]:
@@ -56,7 +58,11 @@ def lay_out(graph: FactorGraph, term: Term, points: Points, among: Callable[[Arr
         chosen = np.flatnonzero(widths == width)
         cells = starts[chosen, None] + np.arange(width)
         kinds = np.hstack([sizes[cells], lows[cells]])
-        labels = np.zeros(len(chosen), dtype=np.int64) if np.all(kinds == kinds[0]) else np.unique(kinds, axis=0, return_inverse=True)[1]
+        labels = (
+            np.zeros(len(chosen), dtype=np.int64)
+            if np.all(kinds == kinds[0])
+            else np.unique(kinds, axis=0, return_inverse=True)[1]
+        )
         for label in range(labels.max() + 1):
             rows = np.flatnonzero(labels == label)
             shape = tuple(int(size) for size in sizes[cells[rows[0]]])
@@ -77,7 +83,9 @@ def factor_tables(graph: FactorGraph, factor: Factor) -> list[Tables]:
         for tables, layout in zip(found, factor_layouts(graph, factor)):
             tables.values[np.isnan(tables.values)] = -np.inf
             if tables.values.max(initial=0) == np.inf:
-                place = layout.places[np.isposinf(tables.values).reshape(len(tables.values), -1).any(axis=1)[tables.which].argmax()]
+                place = layout.places[
+                    np.isposinf(tables.values).reshape(len(tables.values), -1).any(axis=1)[tables.which].argmax()
+                ]
                 raise Intractable(f"{graph.describe(factor, place)} has an infinite density", factor.span)
         return found
 
@@ -112,7 +120,9 @@ def _positions(numbers: Numbers, shape: tuple[int, ...]) -> list[Numbers]:
     return positions[::-1]
 
 
-def _fill(graph: FactorGraph, term: Term, points: Points, scope: Numbers, settings: list[Numbers], cases: int) -> Numbers:
+def _fill(
+    graph: FactorGraph, term: Term, points: Points, scope: Numbers, settings: list[Numbers], cases: int
+) -> Numbers:
     offsets, store = graph.offsets, graph.store
 
     def read(load: Term, address: Numbers, indices: Indices) -> Numbers:
@@ -174,7 +184,11 @@ def _share(graph: FactorGraph, term: Term, layout: Layout, points: Points) -> tu
 
     def code(feature: Term) -> tuple[Numbers, int] | None:
         """The feature as small whole numbers from 0, and how many there may be."""
-        values = points(feature) if not any(map(is_open, feature.arrays)) else _value_or_column(graph, feature, layout, points)
+        values = (
+            points(feature)
+            if not any(map(is_open, feature.arrays))
+            else _value_or_column(graph, feature, layout, points)
+        )
         low, high = values.min().item(), values.max().item()
         if low == high:
             return values, 1
@@ -182,7 +196,9 @@ def _share(graph: FactorGraph, term: Term, layout: Layout, points: Points) -> tu
             return None
         return (values if low == 0 else values - low).astype(np.int64, copy=False), int(high - low) + 1
 
-    features = None if count < _FEW_POINTS or graph.sources(term) else _features(term, is_open, frozenset(layout.indices))
+    features = (
+        None if count < _FEW_POINTS or graph.sources(term) else _features(term, is_open, frozenset(layout.indices))
+    )
     keys, size = np.zeros(1, dtype=np.int64), 1
     for feature in features or ():
         coded = store.remember(layout.memo, feature, partial(code, feature))

@@ -123,7 +123,9 @@ class Points:
         for over, size in loops:
             counts = np.maximum(points.full(size), 0)
             if counts.sum(dtype=np.float64) > MOST_POINTS:
-                raise Intractable(f"a plate has {counts.sum(dtype=np.float64):.3g} elements; the limit is {MOST_POINTS:,}")
+                raise Intractable(
+                    f"a plate has {counts.sum(dtype=np.float64):.3g} elements; the limit is {MOST_POINTS:,}"
+                )
             indices = {other: values.repeat(counts) for other, values in points.indices.items()}
             indices[over] = ranks_within(counts)
             points = Points(self.read, indices, indices[over].shape)

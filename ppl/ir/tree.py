@@ -115,7 +115,18 @@ class Members(Tree):
 
 
 Expr = (
-    Literal | Name | Subscript | Unary | Binary | Conditional | Match | ArrayLiteral | Call | Reduction | Range | Members
+    Literal
+    | Name
+    | Subscript
+    | Unary
+    | Binary
+    | Conditional
+    | Match
+    | ArrayLiteral
+    | Call
+    | Reduction
+    | Range
+    | Members
 )
 
 

@@ -43,7 +43,8 @@ def _define_cast(stub: Callable[..., Any], pointer: Any) -> None:
         return pointer(types.int64), emit
 
     cast = intrinsic(typed)
-    overload(stub, inline="always")(lambda address: lambda address: cast(address))
+    # Not inlined by numba, which would then drop stores through the pointer as dead code.
+    overload(stub)(lambda address: lambda address: cast(address))
 
 
 def _shifted(_: Any, pointer: Any, elements: Any) -> Any:

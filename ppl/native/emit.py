@@ -32,7 +32,9 @@ class Module:
     @property
     def text(self) -> str:
         head = "(ptr noalias %state, ptr noalias %env, i64 %unit, ptr noalias %out) nounwind"
-        return DECLARATIONS + "".join(f"define double @{name}{head} {{\n{body}\n}}\n" for body, name in self._texts.items())
+        return DECLARATIONS + "".join(
+            f"define double @{name}{head} {{\n{body}\n}}\n" for body, name in self._texts.items()
+        )
 
 
 class _Writer:
@@ -89,7 +91,9 @@ class _Writer:
     def load(self, term: Term, plane: int = VALUE) -> str:
         array, pointer = term.value, self.pointer(term.value, term.args[0], plane)
         if plane or array.kind == "real" or array in self.module.planes:
-            return convert(self.write, self.write(f"load double, ptr {pointer}"), "real", "real" if plane else array.kind)
+            return convert(
+                self.write, self.write(f"load double, ptr {pointer}"), "real", "real" if plane else array.kind
+            )
         return convert(self.write, self.write(f"load i64, ptr {pointer}"), "int", array.kind)
 
     def plane_of(self, term: Term) -> int:
@@ -153,7 +157,9 @@ class _Writer:
         self.lines.append(f"store {kind} {literal(empty_value(term), term.kind)}, ptr {total}")
         with self.loop(term.value, size, [body], set()):
             value = self.value(body)
-            joined = operate(self.write, REDUCTIONS[term.op][0], term.kind, self.write(f"load {kind}, ptr {total}"), value)
+            joined = operate(
+                self.write, REDUCTIONS[term.op][0], term.kind, self.write(f"load {kind}, ptr {total}"), value
+            )
             self.lines.append(f"store {kind} {joined}, ptr {total}")
         return self.write(f"load {kind}, ptr {total}")
 
@@ -177,13 +183,18 @@ class _Writer:
         self.lines += [f"store i64 0, ptr {counter}", f"br label %test{number}"]
         self.start(f"test{number}")
         position = self.write(f"load i64, ptr {counter}")
-        self.lines.append(f"br i1 {self.write(f'icmp slt i64 {position}, {limit}')}, label %body{number}, label %done{number}")
+        self.lines.append(
+            f"br i1 {self.write(f'icmp slt i64 {position}, {limit}')}, label %body{number}, label %done{number}"
+        )
         self.start(f"body{number}")
         with self.scope():
             self.forget(lambda term: over in term.indices)
             self.known[over] = position
             yield
-        self.lines += [f"store i64 {self.write(f'add nsw i64 {position}, 1')}, ptr {counter}", f"br label %test{number}"]
+        self.lines += [
+            f"store i64 {self.write(f'add nsw i64 {position}, 1')}, ptr {counter}",
+            f"br label %test{number}",
+        ]
         self.start(f"done{number}")
 
     # Statements.

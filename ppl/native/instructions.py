@@ -13,7 +13,15 @@ TYPES = {"real": "double", "int": "i64", "bool": "i1"}
 # Writes one instruction, and gives the name of its result.
 Write = Callable[[str], str]
 
-_REAL = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
+_REAL = {
+    "add": "fadd",
+    "sub": "fsub",
+    "mul": "fmul",
+    "div": "fdiv",
+    "lt": "fcmp olt",
+    "le": "fcmp ole",
+    "eq": "fcmp oeq",
+}
 _INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq"}
 _INTRINSICS = {"abs": "fabs", "min": "minimum", "max": "maximum"}
 _INTRINSICS |= {name: name for name in ("exp", "log", "floor", "ceil", "sin", "cos", "pow", "sqrt", "minnum", "maxnum")}

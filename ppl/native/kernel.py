@@ -81,7 +81,9 @@ def _digest(content: bytes) -> bytes:
 def _source_digest(module: str) -> str:
     """Covers the kernel's own folder and this one, which hold every helper and constant that it may use."""
     folders = {Path(sys.modules[module].__file__ or "").parent, Path(__file__).parent}
-    return _digest(b"".join(path.read_bytes() for folder in sorted(folders) for path in sorted(folder.glob("*.py")))).hex()
+    return _digest(
+        b"".join(path.read_bytes() for folder in sorted(folders) for path in sorted(folder.glob("*.py")))
+    ).hex()
 
 
 def _read(path: Path) -> bytes | None:

@@ -19,12 +19,16 @@ class Environment:
     `offsets` says where each array starts in a plane of the state, and `plane` how long a plane is.
     """
 
-    def __init__(self, slots: Mapping[Slot, int], offsets: Mapping[Array, int], plane: int, values: Callable[[Array], Numbers]) -> None:
+    def __init__(
+        self, slots: Mapping[Slot, int], offsets: Mapping[Array, int], plane: int, values: Callable[[Array], Numbers]
+    ) -> None:
         self._arrays: list[Numbers] = []
         addresses = []
         for slot in slots:
             if isinstance(slot, str):
-                addresses.append(matrices.KERNELS[slot].address if slot in matrices.KERNELS else machine.special_address(slot))
+                addresses.append(
+                    matrices.KERNELS[slot].address if slot in matrices.KERNELS else machine.special_address(slot)
+                )
             elif slot[0] in offsets:
                 addresses.append(offsets[slot[0]] + slot[1] * plane)
             else:

@@ -79,6 +79,8 @@ def special_address(name: str) -> int:
     for key, capsule in cython_special.__pyx_capi__.items():
         signature = capsule_name(capsule)
         is_named = key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name
-        if is_named and set(signature.split(b", int __pyx")[0].replace(b"(", b"").replace(b",", b"").split()) == {b"double"}:
+        if is_named and set(signature.split(b", int __pyx")[0].replace(b"(", b"").replace(b",", b"").split()) == {
+            b"double"
+        }:
             return int(capsule_pointer(capsule, signature))
     raise RuntimeError(f"this SciPy does not export {name}")

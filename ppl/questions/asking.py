@@ -36,7 +36,9 @@ class Compilations:
         check_without_data(self.plain.program)
 
     def forcing(self, names: Iterable[str]) -> Scope:
-        lets = frozenset(name for name in names if (found := self.plain.program.variables.get(name)) and found.role == "let")
+        lets = frozenset(
+            name for name in names if (found := self.plain.program.variables.get(name)) and found.role == "let"
+        )
         if lets not in self._scopes:
             self._scopes[lets] = Scope(Compiler(self._statements, lets))
         return self._scopes[lets]
@@ -70,20 +72,35 @@ class Call:
     @staticmethod
     def of(data: Any, arguments: Mapping[str, Any]) -> Call:
         """Whatever is not an argument of every method is an option of some."""
-        shared = {name: arguments[name] for name in ("do", "likelihood", "method", "seed", "threads", "ignore_unknown") if name in arguments}
-        return Call(data, **shared, options={name: value for name, value in arguments.items() if name not in shared and value is not None})
+        shared = {
+            name: arguments[name]
+            for name in ("do", "likelihood", "method", "seed", "threads", "ignore_unknown")
+            if name in arguments
+        }
+        return Call(
+            data,
+            **shared,
+            options={name: value for name, value in arguments.items() if name not in shared and value is not None},
+        )
 
 
 class Question:
     def __init__(self, compilations: Compilations, call: Call, may_be_impossible: bool = False) -> None:
         do, likelihood, variables = call.do or {}, call.likelihood or {}, compilations.plain.program.variables
-        forced = [key if key in variables else variable_named(parse_event(str(key), "<do>"), variables).name for key in do]
+        forced = [
+            key if key in variables else variable_named(parse_event(str(key), "<do>"), variables).name for key in do
+        ]
         if call.conditions:
-            forced += [setting.variable.name for setting in compilations.plain.conditions(call.conditions).interventions]
+            forced += [
+                setting.variable.name for setting in compilations.plain.conditions(call.conditions).interventions
+            ]
         self.call, self.scope = call, compilations.forcing(forced)
         supplied = Supplied(self.scope.program, call.data, call.ignore_unknown)
         fragments = [self.scope.conditions(call.conditions)] if call.conditions else []
-        by_element = [supplied.elements, *({key: given[key] for key in given if key not in variables} for given in (do, likelihood))]
+        by_element = [
+            supplied.elements,
+            *({key: given[key] for key in given if key not in variables} for given in (do, likelihood)),
+        ]
         if any(by_element):
             fragments.append(self.scope.elements(*by_element))
         whole = ({key: given[key] for key in given if key in variables} for given in (do, likelihood))
@@ -108,12 +125,20 @@ class Question:
     def targets(self, written: str | Iterable[str] | None) -> list[Quantity] | None:
         if written is None:
             return None
-        return [self.resolve(text) for text in (written if isinstance(written, Iterable) and not isinstance(written, str) else [written])]
+        return [
+            self.resolve(text)
+            for text in (written if isinstance(written, Iterable) and not isinstance(written, str) else [written])
+        ]
 
     def _law_for(self, node: Variable, text: str) -> Law:
         law, fragment = self.scope.proposal(node, text)
         # Where a proposal's arguments are impossible, it is only refused.
-        self._verified(replace(fragment, checks=[check for check in fragment.checks if check.rigour != "soft" or not check.holds.is_random]))
+        self._verified(
+            replace(
+                fragment,
+                checks=[check for check in fragment.checks if check.rigour != "soft" or not check.holds.is_random],
+            )
+        )
         return law
 
     def choice(self, targets: list[Quantity] | None, maximise: bool = False, ask_all: bool = False) -> Choice:
@@ -141,6 +166,10 @@ def not_converged(posterior: Posterior) -> NotConverged:
     from ppl.results.verdict import cure_for
 
     faults = posterior.faults
-    lines = faults[:_FAULTS_SHOWN] + [f"and {counted(len(faults) - _FAULTS_SHOWN, 'more variable')}"] * (len(faults) > _FAULTS_SHOWN)
-    message = f"`{posterior.method}` did not converge ({posterior.answer.note})" + "".join(f"\n  {line}" for line in lines)
+    lines = faults[:_FAULTS_SHOWN] + [f"and {counted(len(faults) - _FAULTS_SHOWN, 'more variable')}"] * (
+        len(faults) > _FAULTS_SHOWN
+    )
+    message = f"`{posterior.method}` did not converge ({posterior.answer.note})" + "".join(
+        f"\n  {line}" for line in lines
+    )
     return NotConverged(message, posterior, cure_for(list(posterior.answer.faults)))

@@ -27,7 +27,9 @@ class Explanation:
         names = ", ".join(f"{name} ({count:,})" if count > 1 else name for name, count in self.unknowns.items())
         lines = [f"unknowns: {names or 'none'}"]
         if self.method and self.cost is not None:
-            lines.append(f"method: {self.method} ({'exact' if self.exact else 'checked sampling'}), {_about(self.cost)}")
+            lines.append(
+                f"method: {self.method} ({'exact' if self.exact else 'checked sampling'}), {_about(self.cost)}"
+            )
             lines += [f"  {step}" for step in self.steps]
         else:
             lines.append("no method applies")
@@ -56,7 +58,15 @@ def explain(graph: FactorGraph, choice: Choice) -> Explanation:
         if not isinstance(reply, Plan):
             passed_over[name] = reply.reason
         elif name != method:
-            why = "it is slower" if backend_named(name).exact else "it is not exact" if is_exact else f"{method} usually mixes better"
+            why = (
+                "it is slower"
+                if backend_named(name).exact
+                else "it is not exact"
+                if is_exact
+                else f"{method} usually mixes better"
+            )
             passed_over[name] = f"{why} ({_about(reply.cost)})"
     unknowns = {node.name: int(np.count_nonzero(graph.unknown(node.stored))) for node in graph.latents}
-    return Explanation(method, is_exact, plan.cost if plan else None, unknowns, list(plan.steps()) if plan else [], passed_over)
+    return Explanation(
+        method, is_exact, plan.cost if plan else None, unknowns, list(plan.steps()) if plan else [], passed_over
+    )

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.compiler.program import Tensor
-from ppl.compiler.values import literal_axis, pick_among
+from ppl.compiler.values import pick_among
 from ppl.errors import Intractable, ModelError
 from ppl.ir import tree
-from ppl.ir.arrays import BOOL, Domain
+from ppl.ir.arrays import BOOL, Axis, Domain
 from ppl.ir.intervals import Intervals
 from ppl.ir.terms import ZERO, Term, cast, const, substitute
 from ppl.questions.asking import Call, Compilations, Question, not_converged
@@ -42,7 +42,9 @@ def check_query(query: tree.Query, scope: Scope) -> None:
         scope.quantity(target)
 
 
-def prepare(compilations: Compilations, query: tree.Query, call: Call) -> tuple[Question, Quantity, list[Quantity] | None]:
+def prepare(
+    compilations: Compilations, query: tree.Query, call: Call
+) -> tuple[Question, Quantity, list[Quantity] | None]:
     """The one quantity that answers the query, and the parts of it if it is a joint distribution."""
     question = Question(compilations, replace(call, conditions=query.conditions))
     scope, first = question.scope, query.targets[0]
@@ -87,7 +89,7 @@ def _together(question: Question, quantities: list[Quantity]) -> tuple[Quantity,
         if any(isinstance(member, str) for domain in domains for member in store.members(domain)):
             raise ModelError(f"`{name}` mixes labels with numbers that have no table", help="ask for each alone")
         terms = [part.value.domain.number(part.value.term) if part.value.domain else part.value.term for part in parts]
-        axis = literal_axis(len(parts))
+        axis = Axis.along(Domain(const(len(parts)), members=tuple(part.name for part in parts), is_literal=True))
         return Quantity(name, Tensor((axis,), pick_among(axis.over, terms))), None
     sizes = [len(store.members(domain)) for domain in domains]
     if prod(sizes) > MOST_JOINT_CELLS:

@@ -48,7 +48,10 @@ class Scope:
     def quantity(self, written: str | tree.Expr, as_event: bool = False) -> Compiled:
         if isinstance(written, str) and written in self.program.variables and not as_event:
             return Compiled(Quantity.of(self.program.variables[written]), Fragment())
-        return self._once((written, as_event), lambda: self._quantity(parse_event(written) if isinstance(written, str) else written, as_event))
+        return self._once(
+            (written, as_event),
+            lambda: self._quantity(parse_event(written) if isinstance(written, str) else written, as_event),
+        )
 
     def _quantity(self, expr: tree.Expr, as_event: bool) -> Compiled:
         fragment = Fragment()
@@ -78,7 +81,11 @@ class Scope:
             for key, value in given.items():
                 target = parse_event(str(key), "<data>")
                 variable = evidence.variable_named(target, variables)
-                if not is_nested(value) and is_gap(value) and value not in (variable.domain and variable.domain.members or ()):
+                if (
+                    not is_nested(value)
+                    and is_gap(value)
+                    and value not in ((variable.domain and variable.domain.members) or ())
+                ):
                     continue
                 literal = _literal(value, target.span, variable if settings is not None else None)
                 if settings is None:
@@ -101,7 +108,9 @@ def _literal(value: Any, span: Span, variable: Variable | None) -> tree.Expr:
         return tree.ArrayLiteral(tuple(_literal(item, span, variable) for item in value), span=span)
     domain = variable.domain if variable else None
     if domain and (domain.first is None or not isinstance(value, str)):
-        return tree.Literal(value if value in (domain.members or ()) and isinstance(value, str) else as_label(value, True), span=span)
+        return tree.Literal(
+            value if value in (domain.members or ()) and isinstance(value, str) else as_label(value, True), span=span
+        )
     found = float(as_numbers(objects([value]))[0])
     if not np.isfinite(found):
         raise DataError(f"the value of `{span.text}` must be a number, not {value!r}")

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ppl.compiler.program import Variable
 from ppl.data.derived import Batch, any_in_piece
 from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError
 from ppl.factors.barren import without_barren
 from ppl.factors.forward import draw_forward
 from ppl.factors.graph import FactorGraph
+from ppl.ir.operations import Numbers
 from ppl.questions.asking import Question, not_converged
 from ppl.results.arranging import arrange, as_written
 from ppl.results.posterior import Quantity
@@ -37,7 +40,9 @@ def draw(question: Question, n: int) -> Batch:
         raise Intractable(f"that is over {MOST_VALUES:,} values", help="simulate fewer cases at a time")
     rng, batch = np.random.default_rng(call.seed), Batch(graph.store, n)
     if not call.options and call.method == "auto" and _is_forward(graph):
-        wanted = {node.stored: any_in_piece(graph.store, node.stored, graph.unknown(node.stored)) for node in graph.latents}
+        wanted = {
+            node.stored: any_in_piece(graph.store, node.stored, graph.unknown(node.stored)) for node in graph.latents
+        }
         draw_forward(batch, wanted, rng)
         return batch
     targets = [Quantity.of(node) for node in graph.latents]
@@ -66,11 +71,17 @@ def _is_forward(graph: FactorGraph) -> bool:
     return True
 
 
-def simulated(batch: Batch) -> dict[str, Any]:
-    """Every node, and every `let` that depends on one."""
-    store, values = batch.store, {}
+def simulated_elements(batch: Batch) -> Iterator[tuple[Variable, Numbers]]:
+    """Every node, and every `let` that depends on one, with shape (elements, cases)."""
+    store = batch.store
     for variable in store.program.variables.values():
-        if variable.value.term.is_random or variable.role == "node":
+        if variable.value.term.is_random:
             table = np.array(batch.table(variable.value.term, store.instances(variable.axes)))
-            values[variable.name] = arrange(as_written(table, variable.value, store), variable.axes, store, leading=1)
-    return values
+            yield variable, as_written(table, variable.value, store)
+
+
+def simulated(batch: Batch) -> dict[str, Any]:
+    return {
+        variable.name: arrange(table, variable.axes, batch.store, leading=1)
+        for variable, table in simulated_elements(batch)
+    }

@@ -18,4 +18,6 @@ class Graph(NamedTuple):
     def of(statements: tuple[tree.Statement, ...]) -> Graph:
         outline = Outline(statements)
         nodes = {name: None for name, entry in outline.entries.items() if entry.role in ("node", "let")}
-        return Graph(list(nodes), [(parent, child) for child in nodes for parent in outline.uses[child] if parent in nodes])
+        return Graph(
+            list(nodes), [(parent, child) for child in nodes for parent in outline.uses[child] if parent in nodes]
+        )

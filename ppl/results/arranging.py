@@ -47,6 +47,9 @@ def as_written(values: Numbers, value: Tensor, store: Store) -> Numbers:
 
 
 def element_names(name: str, axes: tuple[Axis, ...], store: Store, addresses: Numbers) -> list[str]:
+    if axes and axes[0].domain.is_literal and axes[0].domain.members:
+        # Several values that were asked for together, each under its own name.
+        return [str(axes[0].domain.members[address]) for address in addresses]
     points = store.instances(axes).select(addresses)
     columns = []
     for axis in axes:

@@ -29,7 +29,9 @@ class Diagnostics(NamedTuple):
 @lru_cache(4)
 def _normal_scores(size: int) -> Numbers:
     """By twice the rank from 0."""
-    lower = np.fromiter(map(NormalDist().inv_cdf, ((np.arange(size) / 2 + 0.625) / (size + 0.25)).tolist()), float, size)
+    lower = np.fromiter(
+        map(NormalDist().inv_cdf, ((np.arange(size) / 2 + 0.625) / (size + 0.25)).tolist()), float, size
+    )
     return np.concatenate([lower, -lower[-2::-1]])
 
 
@@ -40,17 +42,25 @@ def diagnose(draws: Numbers) -> Diagnostics:
     n, halves = length // 2, 2 * chains
     size, mask = n * halves, (1 << (n * halves).bit_length()) - 1
     step = max(1, _CELLS_AT_ONCE // max(1, size))
-    work, spare, unknown = np.empty((kernels.SERIES + 2) * size), np.empty(size, np.int64), np.full(kernels.SERIES * n, -1.0)
+    work, spare, unknown = (
+        np.empty((kernels.SERIES + 2) * size),
+        np.empty(size, np.int64),
+        np.full(kernels.SERIES * n, -1.0),
+    )
 
     def run(rows: Numbers, known: Numbers, out: Numbers) -> None:
         keys = np.empty_like(rows)
         kernels.tag(rows, len(rows), size, mask, keys, keys.view(np.int64))
         keys.sort(axis=1)
-        kernels.diagnose(rows, keys.view(np.int64), mask, len(rows), halves, n, _normal_scores(size), known, work, spare, out)
+        kernels.diagnose(
+            rows, keys.view(np.int64), mask, len(rows), halves, n, _normal_scores(size), known, work, spare, out
+        )
 
     for first in range(0, count if length >= _FEWEST_DRAWS else 0, step):
         part = draws[first : first + step]
-        rows = np.ascontiguousarray(np.delete(part, n, axis=2) if length % 2 else part, dtype=np.float64).reshape(-1, size)
+        rows = np.ascontiguousarray(np.delete(part, n, axis=2) if length % 2 else part, dtype=np.float64).reshape(
+            -1, size
+        )
         is_finite = np.isfinite(rows.sum(axis=1))
         rows = rows if is_finite.all() else np.where(is_finite[:, None], rows, 0.0)
         out = found[first : first + step]
@@ -85,7 +95,18 @@ class RunningSummary:
         if self._origins is None:
             self._origins = draws[:, 0, 0].copy()
         count, chains, length = draws.shape
-        kernels.absorb(draws, count, chains, length, self._origins, self._open, self._squares, self.tallies, self.tallies.shape[1], self.least)
+        kernels.absorb(
+            draws,
+            count,
+            chains,
+            length,
+            self._origins,
+            self._open,
+            self._squares,
+            self.tallies,
+            self.tallies.shape[1],
+            self.least,
+        )
         self._open_length += length
 
     def end_batch(self, half: int) -> None:
@@ -107,4 +128,6 @@ class RunningSummary:
             variance = scatter / (size - 1)
             ess = np.where(scatter > 0, np.minimum(size * variance / long_run, size * np.log10(size)), size)
         unknown = np.full(total.size, np.nan)
-        return Diagnostics(self._origins + total / size, np.sqrt(variance), np.sqrt(long_run / size), ess, unknown, r_hat)
+        return Diagnostics(
+            self._origins + total / size, np.sqrt(variance), np.sqrt(long_run / size), ess, unknown, r_hat
+        )

@@ -62,7 +62,9 @@ class ExactAnswer(Answer):
         if value.domain:
             values = np.arange(len(store.members(value.domain)))
         else:
-            values = np.unique(np.concatenate([np.zeros(0), *(results[chances > 0] for _, results, chances in outcomes)]))
+            values = np.unique(
+                np.concatenate([np.zeros(0), *(results[chances > 0] for _, results, chances in outcomes)])
+            )
         if len(points) * len(values) > MOST_CELLS or np.isnan(values).any():
             return Estimates(moments=_moments(len(points), outcomes))
         probs = np.zeros((len(points), len(values)))
@@ -88,7 +90,10 @@ class ExactAnswer(Answer):
     @cached_property
     def _dropped(self) -> Numbers:
         graph = self.graph
-        found = (graph.offsets[array] + np.flatnonzero(graph.store.hidden(array) & ~graph.unknown(array)) for array in graph.dropped)
+        found = (
+            graph.offsets[array] + np.flatnonzero(graph.store.hidden(array) & ~graph.unknown(array))
+            for array in graph.dropped
+        )
         return np.concatenate([np.zeros(0, dtype=np.int64), *found])
 
     def _joints(self, layout: Layout) -> Numbers:
@@ -129,12 +134,16 @@ class ExactAnswer(Answer):
         probs = (seen[:, None] == values).astype(float)
         if unknown.any():
             probs[unknown] = self.marginals(node, values.size)
-        for layout, table in self._own_tables(array, np.flatnonzero(hidden & ~unknown)) if array in graph.dropped else ():
+        for layout, table in (
+            self._own_tables(array, np.flatnonzero(hidden & ~unknown)) if array in graph.dropped else ()
+        ):
             addresses = layout.indices[INSTANCE]
             columns = (layout.scope == (graph.offsets[array] + addresses)[:, None]).argmax(axis=1)
             for column in np.unique(columns):
                 rows, shape = columns == column, (*layout.shape[:column], *layout.shape[column + 1 :])
-                parents = self._joints(layout._replace(scope=np.delete(layout.scope[rows], column, axis=1), shape=shape))
+                parents = self._joints(
+                    layout._replace(scope=np.delete(layout.scope[rows], column, axis=1), shape=shape)
+                )
                 given = np.moveaxis(table[rows], column + 1, -1).reshape(len(parents), -1, values.size)
                 probs[addresses[rows]] = np.einsum("np,npv->nv", parents.reshape(len(parents), -1), given)
         return Estimates(probs, values)
@@ -142,11 +151,17 @@ class ExactAnswer(Answer):
     def _infinite_node(self, node: Variable) -> Estimates:
         """Its hidden elements have no observed descendants, so each is a mixture of its own distribution."""
         store, array = self.graph.store, node.stored
-        mean, sd, gaps = store.values(array).copy(), np.zeros(store.count(node.axes)), np.flatnonzero(store.hidden(array))
+        mean, sd, gaps = (
+            store.values(array).copy(),
+            np.zeros(store.count(node.axes)),
+            np.flatnonzero(store.hidden(array)),
+        )
         if gaps.size:
             formulas = node.law.moments() if node.law else None
             if formulas is None:
-                raise Intractable(f"there is no formula for the mean of {node} where it is missing", help=_USE_A_SAMPLER)
+                raise Intractable(
+                    f"there is no formula for the mean of {node} where it is missing", help=_USE_A_SAMPLER
+                )
             points = store.instances(node.axes).select(gaps)
             mean[gaps], spread = _moments(gaps.size, list(self._outcomes(formulas[0], points)))
             sd[gaps] = np.sqrt(spread**2 + _moments(gaps.size, list(self._outcomes(formulas[1], points)))[0])

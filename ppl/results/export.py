@@ -20,7 +20,9 @@ def to_arviz(marginals: Sequence[Marginal]) -> Any:
         draws, axes, store = marginal.estimates.draws, marginal.value.axes, marginal.store
         if draws is None:
             continue
-        draws = np.moveaxis(as_written(draws, marginal.value, store) if marginal.is_numeric else draws.astype(int), 0, -1)
+        draws = np.moveaxis(
+            as_written(draws, marginal.value, store) if marginal.is_numeric else draws.astype(int), 0, -1
+        )
         if not any(axis.is_ragged for axis in axes):
             names = [axis.domain.name or f"{marginal.name}_dim_{depth}" for depth, axis in enumerate(axes)]
             names = [name if name not in names[:depth] else f"{name}_{depth}" for depth, name in enumerate(names)]

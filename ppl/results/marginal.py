@@ -68,7 +68,9 @@ class Marginal:
     @property
     def _table(self) -> tuple[Numbers, Numbers]:
         if self.estimates.probs is None or self.estimates.values is None:
-            raise ModelError(f"`{self.name}` has too many values to list", help="use `mean`, `sd`, or `prob` of an event")
+            raise ModelError(
+                f"`{self.name}` has too many values to list", help="use `mean`, `sd`, or `prob` of an event"
+            )
         return self.estimates.probs, self.estimates.values
 
     @cached_property

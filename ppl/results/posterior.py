@@ -149,7 +149,9 @@ class Posterior:
 class Assignment(Mapping[str, Any]):
     """The most probable values. `log_joint` is their log probability together with the evidence."""
 
-    def __init__(self, graph: FactorGraph, values: dict[Array, Numbers], log_joint: float, method: str, resolve: Resolver) -> None:
+    def __init__(
+        self, graph: FactorGraph, values: dict[Array, Numbers], log_joint: float, method: str, resolve: Resolver
+    ) -> None:
         self.graph, self.log_joint, self.method, self._resolve = graph, log_joint, method, resolve
         self._values = values
 

@@ -41,7 +41,9 @@ def tally(draws: Numbers, value: Tensor, graph: FactorGraph) -> tuple[Numbers, N
     if value.term.kind == "real" and (not value.term.is_random or varies_continuously(value.term)):
         return None
     rows = draws.reshape(len(draws), draws.shape[1] * draws.shape[2])
-    low, high = graph.store.limits(value.term.value) if value.term.op == "load" and value.term.is_random else (0, np.inf)
+    low, high = (
+        graph.store.limits(value.term.value) if value.term.op == "load" and value.term.is_random else (0, np.inf)
+    )
     if value.domain:
         values = np.arange(len(graph.store.members(value.domain)))
     else:
@@ -57,7 +59,16 @@ def tally(draws: Numbers, value: Tensor, graph: FactorGraph) -> tuple[Numbers, N
 class SampledAnswer(Answer):
     exact = False
 
-    def __init__(self, graph: FactorGraph, records: Sequence[Record], shape: tuple[int, int], faults: Sequence[Fault], acceptance: Mapping[str, float], note: str, sweeps: int) -> None:
+    def __init__(
+        self,
+        graph: FactorGraph,
+        records: Sequence[Record],
+        shape: tuple[int, int],
+        faults: Sequence[Fault],
+        acceptance: Mapping[str, float],
+        note: str,
+        sweeps: int,
+    ) -> None:
         """`shape` is the number of chains and of kept draws in each."""
         self.graph, self.shape, self.faults, self.acceptance, self.note = graph, shape, faults, acceptance, note
         self.sweeps = sweeps
@@ -67,7 +78,14 @@ class SampledAnswer(Answer):
     def estimate(self, quantity: Quantity) -> Estimates:
         store, value = self.graph.store, quantity.value
         record = self._records.get(quantity.name)
-        record = record or next((other for other in self._records.values() if other.quantity.value.term is value.term and not value.axes and not other.quantity.value.axes), None)
+        record = record or next(
+            (
+                other
+                for other in self._records.values()
+                if other.quantity.value.term is value.term and not value.axes and not other.quantity.value.axes
+            ),
+            None,
+        )
         if record:
             return self._whole(record)
         points, term = store.instances(value.axes), value.term
@@ -76,7 +94,11 @@ class SampledAnswer(Answer):
                 return self._whole(self._nodes[term.value]).select(points.full(term.args[0]))
         if not any(store.hidden(array).any() for array in self._nodes_in(value)):
             draws = np.broadcast_to(Batch(store, 1).table(term, points)[:, :, None], (len(points), *self.shape))
-            return Estimates(*tally(draws[:, :1, :1], value, self.graph) or (None, None), (draws[:, 0, 0].astype(float), np.zeros(len(points))), draws)
+            return Estimates(
+                *tally(draws[:, :1, :1], value, self.graph) or (None, None),
+                (draws[:, 0, 0].astype(float), np.zeros(len(points))),
+                draws,
+            )
         if len(points) * self.shape[0] * self.shape[1] > MOST_DRAWS:
             raise Intractable(f"the draws of `{quantity.name}` would not fit in memory", help="ask for part of it")
         draws = self._batch(self._nodes_in(value), slice(None)).table(term, points).reshape(len(points), *self.shape)
@@ -112,7 +134,9 @@ class SampledAnswer(Answer):
         for array in arrays:
             record = self._nodes.get(array)
             if record and record.draws is None:
-                raise ModelError(f"the draws of `{array.name}` were not kept", help="name it, or what you want of it, in `targets`")
+                raise ModelError(
+                    f"the draws of `{array.name}` were not kept", help="name it, or what you want of it, in `targets`"
+                )
             if record and record.draws is not None:
                 values[array] = np.ascontiguousarray(record.draws.reshape(record.addresses.size, -1)[:, which])
                 if record.addresses.size < store.count(array.axes):

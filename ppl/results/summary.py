@@ -37,6 +37,9 @@ class Summary:
         return self.show()
 
     def show(self, most_rows: int | None = MOST_ROWS) -> str:
+        return "\n\n".join(filter(None, [self.tables(most_rows), "\n".join(self.footer)]))
+
+    def tables(self, most_rows: int | None) -> str:
         lines: list[tuple[tuple[str, ...], list[str]]] = []
         for marginal, addresses in self.parts:
             addresses = np.arange(marginal.store.count(marginal.value.axes)) if addresses is None else addresses
@@ -44,8 +47,10 @@ class Summary:
             lines += [_cells(row) for row in _rows(marginal, shown)]
             if len(shown) < len(addresses):
                 lines.append((lines[-1][0], [f"... and {len(addresses) - len(shown):,} more"]))
-        tables = [show_table(header, [cells for _, cells in group]) for header, group in groupby(lines, lambda line: line[0])]
-        return "\n\n".join(filter(None, [*tables, "\n".join(self.footer)]))
+        tables = [
+            show_table(header, [cells for _, cells in group]) for header, group in groupby(lines, lambda line: line[0])
+        ]
+        return "\n\n".join(tables)
 
 
 def summarise(posterior: Posterior, quantities: Sequence[Quantity]) -> Summary:
@@ -54,7 +59,9 @@ def summarise(posterior: Posterior, quantities: Sequence[Quantity]) -> Summary:
     for quantity in quantities:
         hidden = store.hidden(quantity.node) if quantity.node else None
         try:
-            parts.append((posterior.marginal(quantity), np.flatnonzero(hidden) if hidden is not None and hidden.any() else None))
+            parts.append(
+                (posterior.marginal(quantity), np.flatnonzero(hidden) if hidden is not None and hidden.any() else None)
+            )
         except Intractable as refusal:
             notes.append(f"`{quantity.name}` is left out: {refusal.message}")
     return Summary(parts, [*notes, *footer(posterior)])
@@ -84,7 +91,9 @@ def _rows(marginal: Marginal, addresses: Numbers | None) -> Iterator[dict[str, A
         if estimates.draws is not None or estimates.probs is not None:
             columns |= {name: part.flat_quantile(level).tolist() for name, level in _LEVELS.items()}
     if estimates.diagnostics or estimates.draws is not None:
-        names = ("ess_bulk", "ess_tail", "r_hat") if marginal.value.domain else ("mcse", "ess_bulk", "ess_tail", "r_hat")
+        names = (
+            ("ess_bulk", "ess_tail", "r_hat") if marginal.value.domain else ("mcse", "ess_bulk", "ess_tail", "r_hat")
+        )
         columns |= {name: getattr(part.diagnostics, name).tolist() for name in names}
     for name, *values in zip(element_names(marginal.name, axes, store, addresses), *columns.values()):
         yield {"name": name, **dict(zip(columns, values))}
@@ -100,7 +109,9 @@ def _cells(row: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
         cells |= {f" {show_label(state)}": show_chance(chance) for state, chance in probs.items()}
     for column, value in row.items():
         if column not in ("name", "probs"):
-            form = ".0f" if column.startswith("ess") else {"r_hat": ".3f", "mcse": ".2g"}.get(column, f".{_digits(row)}g")
+            form = (
+                ".0f" if column.startswith("ess") else {"r_hat": ".3f", "mcse": ".2g"}.get(column, f".{_digits(row)}g")
+            )
             cells[column] = "-" if math.isnan(value) else format(value, form)
     return ("", *cells), [row["name"], *cells.values()]
 
@@ -121,7 +132,9 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int =
     widths = [max(map(len, column)) for column in zip(*full)]
 
     def line(row: Sequence[str]) -> str:
-        return "  ".join(cell.ljust(width) if at < left else cell.rjust(width) for at, (cell, width) in enumerate(zip(row, widths))).rstrip()
+        return "  ".join(
+            cell.ljust(width) if at < left else cell.rjust(width) for at, (cell, width) in enumerate(zip(row, widths))
+        ).rstrip()
 
     return "\n".join(map(line, [header, *rows] if any(header) else rows))
 
@@ -137,6 +150,9 @@ def show_assignment(best: Assignment, most_rows: int | None = MOST_ROWS) -> str:
     rows = []
     for node, addresses, values in best.chosen():
         shown = addresses if most_rows is None or len(addresses) <= most_rows else addresses[: most_rows // 2]
-        rows += [[name, show_label(value)] for name, value in zip(element_names(node.name, node.axes, best.graph.store, shown), values.tolist())]
+        rows += [
+            [name, show_label(value)]
+            for name, value in zip(element_names(node.name, node.axes, best.graph.store, shown), values.tolist())
+        ]
         rows += [[f"... and {len(addresses) - len(shown):,} more"]] * (len(shown) < len(addresses))
     return f"{show_table(['', ''], rows, left=2)}\n\nexact, by {best.method}; log joint {best.log_joint:.6g}".lstrip()

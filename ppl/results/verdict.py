@@ -34,7 +34,9 @@ def r_hat_limit(ess: Numbers, quantities: int, chains: int) -> Numbers:
     return np.clip(np.sqrt(1 + ratio * 2 * chains / ess), _ALWAYS_FINE_R_HAT, WORST_R_HAT)  # type: ignore[no-any-return]
 
 
-def worst_element(found: Diagnostics, must_move: bool, quantities: int, chains: int, is_sampled: bool) -> tuple[int, str, str, float] | None:
+def worst_element(
+    found: Diagnostics, must_move: bool, quantities: int, chains: int, is_sampled: bool
+) -> tuple[int, str, str, float] | None:
     """The element that fails worst, the kind of fault, its description and the shortfall."""
     ess, is_still = np.fmin(found.ess_bulk, found.ess_tail), found.sd == 0
     for at in np.flatnonzero(~(np.abs(found.mean) < (_DRIFTED if is_sampled else np.inf)))[:1]:

@@ -53,7 +53,9 @@ def _outputs(graph: FactorGraph) -> list[Variable]:
         terms = (factor.parents if factor.owner else factor.term for factor in graph.factors)
         return any(node.stored in term.arrays or node.stored in graph.sources(term) for term in terms)
 
-    return graph.remember("outputs", lambda: [node for node in graph.latents if node.law and not node.is_vector and not is_read(node)])
+    return graph.remember(
+        "outputs", lambda: [node for node in graph.latents if node.law and not node.is_vector and not is_read(node)]
+    )
 
 
 def _too_wide(graph: FactorGraph, forest: Forest, target: Quantity) -> Refusal | None:
@@ -74,5 +76,7 @@ def _run(graph: FactorGraph, forest: Forest, wanted: list[Variable] | None) -> A
 def _steps(graph: FactorGraph, forest: Forest) -> list[str]:
     kind = "chain" if forest.most_children <= 1 else "tree"
     roots, names = int(np.count_nonzero(forest.parent < 0)), listing(graph.latents)
-    steps = [f"{counted(roots, kind)} over {names}: {counted(forest.order.size, 'step')} of up to {forest.width} states"]
+    steps = [
+        f"{counted(roots, kind)} over {names}: {counted(forest.order.size, 'step')} of up to {forest.width} states"
+    ]
     return steps + [f"`{array.name}`: summed out where it has no data" for array in graph.dropped]

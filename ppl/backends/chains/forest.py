@@ -46,7 +46,10 @@ def _find_forest(graph: FactorGraph) -> Forest | Refusal:
     for factor in graph.factors:
         for layout in factor_layouts(graph, factor):
             if len(layout.shape) > 2:
-                return Refusal(f"{graph.describe(factor, layout.places[0])} ties {len(layout.shape)} unknowns together", factor.span)
+                return Refusal(
+                    f"{graph.describe(factor, layout.places[0])} ties {len(layout.shape)} unknowns together",
+                    factor.span,
+                )
             scopes.append(elements.searchsorted(layout.scope))
     pairs = np.concatenate([np.zeros((0, 2), dtype=np.int64), *(scope for scope in scopes if scope.shape[1] == 2)])
     order, parent = np.arange(count), np.full(count, -1)
@@ -59,7 +62,9 @@ def _find_forest(graph: FactorGraph) -> Forest | Refusal:
     seats = []
     for scope in scopes:
         is_turned = parent[scope[:, 0]] == scope[:, -1] if scope.shape[1] else np.zeros(0, dtype=bool)
-        seats.append(Seat(np.where(is_turned, scope[:, 0], scope[:, -1]) if scope.shape[1] else scope.ravel(), is_turned))
+        seats.append(
+            Seat(np.where(is_turned, scope[:, 0], scope[:, -1]) if scope.shape[1] else scope.ravel(), is_turned)
+        )
 
     def most(width: int) -> int:
         nodes = [seat.nodes for seat, scope in zip(seats, scopes) if scope.shape[1] == width]

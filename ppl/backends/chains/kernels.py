@@ -40,7 +40,9 @@ def _message(mode: int, k: int, row: Doubles, belief: Doubles) -> float:
 def gather_kernel(mode: int, width: int) -> Kernel[Any]:
     """`width` is `k` if it is small enough for the loops to be unrolled, and otherwise 0."""
 
-    def gather(beliefs: Doubles, values: int, nodes: Ints, count: int, tables: Doubles, which: Ints, shifts: Doubles) -> float:
+    def gather(
+        beliefs: Doubles, values: int, nodes: Ints, count: int, tables: Doubles, which: Ints, shifts: Doubles
+    ) -> float:
         """Multiply in a table for each of `count` nodes. Gives the sum of the tables' `shifts`."""
         k, total = width or values, 0.0
         for at in range(count):
@@ -55,7 +57,16 @@ def gather_kernel(mode: int, width: int) -> Kernel[Any]:
 
 @cache
 def collect_kernel(mode: int, width: int) -> Kernel[Any]:
-    def collect(beliefs: Doubles, values: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, is_strict: int) -> float:
+    def collect(
+        beliefs: Doubles,
+        values: int,
+        order: Ints,
+        count: int,
+        parent: Ints,
+        pairs: Doubles,
+        links: Ints,
+        is_strict: int,
+    ) -> float:
         """Pass messages to the roots. Gives the log total; NaN if rescaling may have lost a value that matters.
 
         If `is_strict`, any value could matter, however faint, since the ties have zeros that could leave only it.
@@ -98,7 +109,9 @@ def collect_kernel(mode: int, width: int) -> Kernel[Any]:
 
 @cache
 def spread_kernel(mode: int, width: int) -> Kernel[Any]:
-    def spread(beliefs: Doubles, values: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, work: Doubles) -> float:
+    def spread(
+        beliefs: Doubles, values: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, work: Doubles
+    ) -> float:
         """Turn collected beliefs into marginal probabilities, from the roots down."""
         k = width or values
         for at in range(count - 1, -1, -1):
@@ -132,7 +145,9 @@ def spread_kernel(mode: int, width: int) -> Kernel[Any]:
 
 
 @Kernel
-def trace_back(beliefs: Doubles, k: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, best: Ints) -> float:
+def trace_back(
+    beliefs: Doubles, k: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, best: Ints
+) -> float:
     """The values that give the maximum, from beliefs collected as MAXIMA."""
     for at in range(count - 1, -1, -1):
         node = order[at]

@@ -43,7 +43,11 @@ def _all_tables(graph: FactorGraph, rank: int) -> list[tuple[int, Tables]]:
     for factor in graph.factors:
         layouts = factor_layouts(graph, factor)
         if any(len(layout.shape) == rank for layout in layouts):
-            found += [(number + at, tables) for at, tables in enumerate(factor_tables(graph, factor)) if len(layouts[at].shape) == rank]
+            found += [
+                (number + at, tables)
+                for at, tables in enumerate(factor_tables(graph, factor))
+                if len(layouts[at].shape) == rank
+            ]
         number += len(layouts)
     return found
 
@@ -89,14 +93,19 @@ def _pairs(graph: FactorGraph) -> Pairs:
     for nodes, which in placed:
         np.add.at(summed, nodes, logs[which])
     summed, shifts = _lowered(summed)
-    return Pairs(summed, np.arange(links.size), shift + shifts.sum(), least * forest.most_pairs, _least_possible(summed))
+    return Pairs(
+        summed, np.arange(links.size), shift + shifts.sum(), least * forest.most_pairs, _least_possible(summed)
+    )
 
 
 class Passes:
     def __init__(self, graph: FactorGraph, forest: Forest) -> None:
         self.graph, self.forest, self.k = graph, forest, forest.width
         self.pairs = graph.remember("pairs", lambda: _pairs(graph))
-        self.unary = [(forest.seats[number].nodes, *_lowered(tables.values), tables.which) for number, tables in _all_tables(graph, 1)]
+        self.unary = [
+            (forest.seats[number].nodes, *_lowered(tables.values), tables.which)
+            for number, tables in _all_tables(graph, 1)
+        ]
         self.constant = sum(float(tables.values[tables.which].sum()) for _, tables in _all_tables(graph, 0))
 
     def _width(self, mode: int) -> int:
@@ -104,7 +113,14 @@ class Passes:
 
     def _structure(self, mode: int) -> tuple[object, ...]:
         forest, logs = self.forest, self.pairs.logs
-        return self.k, forest.order, forest.order.size, forest.parent, np.exp(logs) if mode == SCALED else logs, self.pairs.links
+        return (
+            self.k,
+            forest.order,
+            forest.order.size,
+            forest.parent,
+            np.exp(logs) if mode == SCALED else logs,
+            self.pairs.links,
+        )
 
     def collect(self, mode: int, clamped: dict[int, int] | None = None) -> tuple[Numbers, float]:
         """The beliefs after messages have reached the roots, and the log total."""
@@ -122,7 +138,9 @@ class Passes:
         for nodes, logs, shifts, which in self.unary:
             tables = _padded(logs, self.k)
             total += gather(beliefs, self.k, nodes, nodes.size, np.exp(tables) if is_scaled else tables, which, shifts)
-        return beliefs, total + kernels.collect_kernel(mode, self._width(mode))(beliefs, *self._structure(mode), is_strict)
+        return beliefs, total + kernels.collect_kernel(mode, self._width(mode))(
+            beliefs, *self._structure(mode), is_strict
+        )
 
     def total(self, clamped: dict[int, int] | None = None) -> tuple[Numbers, float, int]:
         """As `collect`, in log space if rescaling would not be safe; and the mode that served."""
@@ -165,7 +183,11 @@ class Smoothed(ExactAnswer):
     def _given_parent(self, nodes: Numbers) -> Numbers:
         """With shape (nodes, the parent's value, the node's value)."""
         pairs = self._passes.pairs
-        weights = np.exp(_lowered((pairs.logs[pairs.links[nodes]] + self._collected[nodes, None, :]).reshape(-1, self._forest.width))[0])
+        weights = np.exp(
+            _lowered(
+                (pairs.logs[pairs.links[nodes]] + self._collected[nodes, None, :]).reshape(-1, self._forest.width)
+            )[0]
+        )
         return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1)).reshape(nodes.size, self._forest.width, -1)  # type: ignore[no-any-return]
 
     def joints(self, scope: Numbers, shape: tuple[int, ...]) -> Numbers:
@@ -176,10 +198,15 @@ class Smoothed(ExactAnswer):
         for child in (0, 1) if len(shape) == 2 else ():
             if (rows := parent[nodes[:, child]] == nodes[:, 1 - child]).any():
                 both = self._marginals[nodes[rows, 1 - child], :, None] * self._given_parent(nodes[rows, child])
-                result[rows], left[rows] = (both if child else both.transpose(0, 2, 1))[:, : shape[0], : shape[1]], False
+                result[rows], left[rows] = (
+                    (both if child else both.transpose(0, 2, 1))[:, : shape[0], : shape[1]],
+                    False,
+                )
         if left.sum() * np.prod(shape[:-1], dtype=float) * (parent.size * self._forest.width**2 + 1e4) > _MOST_WORK:
             message = f"the joint distribution of {len(shape)} steps would need too many passes along the chain"
-            raise Intractable(message, help='use `method="gibbs"`, or ask it as a query so that a method is chosen for it')
+            raise Intractable(
+                message, help='use `method="gibbs"`, or ask it as a query so that a method is chosen for it'
+            )
         for row in np.flatnonzero(left):
             for case in np.ndindex(*shape[:-1]):
                 beliefs, total, mode = self._passes.total(dict(zip(nodes[row], case)))

@@ -75,7 +75,15 @@ def plan_joint_steps(ground: Ground, only_zeros: bool) -> Joint:
         sites = np.array(loose).repeat(ground.widths[loose])
         work = 4 * np.mean([sum(len(scopes[at]) for at in touches[unknown]) for unknown in at_risk])
         fields: dict[int, Field] = {frame.EXTRA: record, frame.SECOND_EXTRA: sites}
-        steps.append(Step(f"{_names(ground, at_risk)}: exchanges within hard constraints", joint.exchange, sites.size, fields, work=float(work)))
+        steps.append(
+            Step(
+                f"{_names(ground, at_risk)}: exchanges within hard constraints",
+                joint.exchange,
+                sites.size,
+                fields,
+                work=float(work),
+            )
+        )
     return Joint(steps, ground.elements[covered], ground.elements[at_risk])
 
 
@@ -122,7 +130,12 @@ def _cover(group: list[int], ties: list[list[int]], values: list[int]) -> list[l
 
 
 def _eliminate(
-    group: list[int], ties: list[list[int]], values: list[int], largest: int, may_skip: bool, left_out: dict[int, int] | None = None
+    group: list[int],
+    ties: list[list[int]],
+    values: list[int],
+    largest: int,
+    may_skip: bool,
+    left_out: dict[int, int] | None = None,
 ) -> list[Bucket]:
     """Smallest bucket first. Where none is small enough, give up, or if `may_skip` leave an unknown out of the block."""
     members, times = set(group), left_out or dict.fromkeys(group, 0)
@@ -165,7 +178,9 @@ def _eliminate(
     return [tuple(unknown for unknown in bucket if unknown in kept) for bucket in buckets]
 
 
-def _block_step(ground: Ground, record: list[Field], blocks: list[list[Bucket]], touches: list[list[int]], covered: list[int]) -> Step:
+def _block_step(
+    ground: Ground, record: list[Field], blocks: list[list[Bucket]], touches: list[list[int]], covered: list[int]
+) -> Step:
     buckets, values = list(chain.from_iterable(blocks)), ground.values.tolist()
     held: list[list[int]] = []
     children: list[list[int]] = [[] for _ in buckets]

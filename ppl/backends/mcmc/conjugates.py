@@ -39,4 +39,6 @@ CONJUGATES = (
 
 
 def conjugate_for(support: str, x: Term, statistics: Collection[Statistic]) -> Conjugate | None:
-    return next((row for row in CONJUGATES if row.support == support and set(statistics) <= set(row.statistics(x))), None)
+    return next(
+        (row for row in CONJUGATES if row.support == support and set(statistics) <= set(row.statistics(x))), None
+    )

@@ -62,7 +62,14 @@ def sample(graph: FactorGraph, sampler: Sampler, request: Request, settings: Set
 
 
 class _Run:
-    def __init__(self, graph: FactorGraph, sampler: Sampler, request: Request, settings: Settings, pool: ThreadPoolExecutor | None) -> None:
+    def __init__(
+        self,
+        graph: FactorGraph,
+        sampler: Sampler,
+        request: Request,
+        settings: Settings,
+        pool: ThreadPoolExecutor | None,
+    ) -> None:
         self.graph, self.sampler, self.request, self.settings, self.pool = graph, sampler, request, settings, pool
         own, *seeds = np.random.SeedSequence(request.seed).spawn(settings.chains + 1)
         self.rng, environment = np.random.default_rng(own), sampler.code.link(graph.store)
@@ -110,7 +117,9 @@ class _Run:
     def _record(self, recorder: Recorder, thin: int) -> None:
         batches = min(_BATCHES, recorder.length) if recorder.has_running else 1
         most = max(1, min(self.at_once // thin, _CELLS_AT_ONCE // max(1, recorder.width * len(self.chains))))
-        for batch, (first, stop) in enumerate(pairwise(np.linspace(0, recorder.length, batches + 1).astype(int).tolist())):
+        for batch, (first, stop) in enumerate(
+            pairwise(np.linspace(0, recorder.length, batches + 1).astype(int).tolist())
+        ):
             for done in range(first, stop, most):
                 length = min(most, stop - done)
                 out, column = recorder.buffer(length)
@@ -147,18 +156,28 @@ class _Run:
         graph, at_risk = self.graph, self.sampler.at_risk
         if not at_risk.size:
             return []
-        still = [graph.offsets[record.quantity.node] + record.addresses[record.diagnostics.sd == 0] for record in records if record.quantity.node]
+        still = [
+            graph.offsets[record.quantity.node] + record.addresses[record.diagnostics.sd == 0]
+            for record in records
+            if record.quantity.node
+        ]
         suspects = np.intersect1d(np.concatenate(still), at_risk)
         element = Search(graph, self.sampler).trapped(self.chains[0], suspects) if suspects.size else None
         if element is None:
             return []
         node = graph.program.nodes[int(graph.node_numbers(np.array(element)))]
-        return [Fault(node.name, graph.element_name(element), "stuck", "never moved, though it has other possible values")]
+        return [
+            Fault(node.name, graph.element_name(element), "stuck", "never moved, though it has other possible values")
+        ]
 
     def _proposing(self, chain: Chain) -> list[tuple[str, Numbers]]:
         """Each node that moves by proposals, and its sites' memory, a row each."""
         steps = zip(self.sampler.steps, pairwise(self.sampler.memory_starts))
-        return [(step.proposes_for, chain.memory[start:stop].reshape(-1, step.memory)) for step, (start, stop) in steps if step.proposes_for]
+        return [
+            (step.proposes_for, chain.memory[start:stop].reshape(-1, step.memory))
+            for step, (start, stop) in steps
+            if step.proposes_for
+        ]
 
     def _acceptance(self) -> dict[str, float]:
         totals: dict[str, Numbers] = {}

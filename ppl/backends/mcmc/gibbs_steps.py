@@ -24,19 +24,39 @@ def gibbs_step(units: Units) -> Step:
         counts = code.dirichlet_counts(units, parts, load(units.layout.supply(widths), UNIT))
         if counts:
             width = int(widths.max(initial=0))
-            return step_for(units, "conjugate Dirichlet draw", draws.draw_dirichlet, by_rows=True, fields={frame.PREPARE: counts}, scratch=width, work=1 + width / 4)
+            return step_for(
+                units,
+                "conjugate Dirichlet draw",
+                draws.draw_dirichlet,
+                by_rows=True,
+                fields={frame.PREPARE: counts},
+                scratch=width,
+                work=1 + width / 4,
+            )
     found = code.split(units, parts)
     row = None if found.rest else conjugate_for(node.support, found.focus.x, found.statistics)
     if row:
         gather = Function(found.gather(row.statistics(found.focus.x)))
-        return step_for(units, f"conjugate {row.family} draw", row.kernel, power=row.power, fields={frame.PREPARE: gather})
+        return step_for(
+            units, f"conjugate {row.family} draw", row.kernel, power=row.power, fields={frame.PREPARE: gather}
+        )
     prepare, density = code.prepared_density(units, found)
     fields = {frame.PREPARE: prepare, frame.DENSITY: density}
-    return step_for(units, "slice sampling", walks.slice_sample, fields=fields, scratch=len(found.statistics) + 1, memory=walks.VISITS, work=20 if found.rest else 2)
+    return step_for(
+        units,
+        "slice sampling",
+        walks.slice_sample,
+        fields=fields,
+        scratch=len(found.statistics) + 1,
+        memory=walks.VISITS,
+        work=20 if found.rest else 2,
+    )
 
 
 def _finite(units: Units, parts: list[Part], low: int, count: int) -> Step:
     domain, layout = units.node.domain, units.layout
     least, size = (ZERO, domain.size) if domain else (layout.number(low), layout.number(count))
     fields = {frame.PREPARE: code.finite_weights(units, parts, least, size), frame.DENSITY: Function(units.refresh)}
-    return step_for(units, f"draw from its {count:,} values", draws.draw_finite, fields=fields, scratch=count, work=count)
+    return step_for(
+        units, f"draw from its {count:,} values", draws.draw_finite, fields=fields, scratch=count, work=count
+    )

@@ -52,9 +52,13 @@ class Ground:
             return np.array(values, dtype=np.int64).repeat(counts)
 
         ranges = [(0, 0) if node.is_continuous else coordinate_range(graph, node) for node in self.nodes]
-        self.addresses = self.elements + each([layout.offsets[node.stored] - graph.offsets[node.stored] for node in self.nodes])
+        self.addresses = self.elements + each(
+            [layout.offsets[node.stored] - graph.offsets[node.stored] for node in self.nodes]
+        )
         self.scales, self.least = each([scale_of(node) for node in self.nodes]), each([low for low, _ in ranges])
-        self.values = each([high - low if graph.is_finite(node) else 0 for node, (low, high) in zip(self.nodes, ranges)])
+        self.values = each(
+            [high - low if graph.is_finite(node) else 0 for node, (low, high) in zip(self.nodes, ranges)]
+        )
 
     def may_be_zero(self) -> Numbers:
         """A mask of the instances that tie unknowns together and that some values of theirs may make impossible."""
@@ -92,4 +96,12 @@ class Ground:
         touches = np.arange(self.widths.size).repeat(self.widths)[order]
         instances = [functions, np.arange(counts.size).repeat(counts), ranks_within(counts)]
         lists = [self.scope_starts, self.scopes, touch_starts, touches]
-        return [self.addresses, self.scales, self.least, self.values, *instances, *lists, Function(self.layout.refresh(arrays))]
+        return [
+            self.addresses,
+            self.scales,
+            self.least,
+            self.values,
+            *instances,
+            *lists,
+            Function(self.layout.refresh(arrays)),
+        ]

@@ -47,7 +47,12 @@ class Code:
 
     def link(self, store: Store) -> Environment:
         layout = self._layout
-        return Environment(self._module.slots, layout.offsets, layout.plane, lambda array: layout.supplied[array] if array in layout.supplied else store.values(array))
+        return Environment(
+            self._module.slots,
+            layout.offsets,
+            layout.plane,
+            lambda array: layout.supplied[array] if array in layout.supplied else store.values(array),
+        )
 
 
 def _functions(fields: Sequence[Field]) -> Iterator[Function]:
@@ -109,8 +114,21 @@ class Chain:
     def values(self, store: Store) -> Batch:
         offsets = self.sampler.layout.offsets
         nodes = [array for array in offsets if not array.is_derived]
-        return Batch(store, 1, {array: self.state[offsets[array] :][: store.count(array.axes), None].copy() for array in nodes})
+        return Batch(
+            store, 1, {array: self.state[offsets[array] :][: store.count(array.axes), None].copy() for array in nodes}
+        )
 
     def run(self, sweeps: int, thin: int, is_random: bool, kept: Numbers, out: Numbers, stride: int) -> None:
         """`out` starts where this chain's first column goes."""
-        frame.sweep(self.sampler.code.record, len(self.sampler.steps), self.record, sweeps, thin, is_random, kept, kept.size, out, stride)
+        frame.sweep(
+            self.sampler.code.record,
+            len(self.sampler.steps),
+            self.record,
+            sweeps,
+            thin,
+            is_random,
+            kept,
+            kept.size,
+            out,
+            stride,
+        )

@@ -22,9 +22,14 @@ class Metropolis(Backend):
             raise ModelError("`proposals` maps names to distributions", help='as in {"x": "Normal(x, 0.5)"}')
         for name in proposals:
             if name not in latents:
-                raise ModelError(f"there is a proposal for `{name}`, which is not an unobserved node", help=did_you_mean(str(name), latents))
+                raise ModelError(
+                    f"there is a proposal for `{name}`, which is not an unobserved node",
+                    help=did_you_mean(str(name), latents),
+                )
         laws = {name: request.law_for(latents[name], text) for name, text in proposals.items()}
-        return plan_sampler(graph, request, ("mh", *proposals.items()), partial(metropolis_step, laws=laws), blocks_suffice=False)
+        return plan_sampler(
+            graph, request, ("mh", *proposals.items()), partial(metropolis_step, laws=laws), blocks_suffice=False
+        )
 
 
 BACKEND = Metropolis()

@@ -23,13 +23,20 @@ def metropolis_step(units: Units, laws: Mapping[str, Law]) -> Step:
     parts = list(units.parts())
     found = code.split(units, parts) if node.is_continuous else code.Split(units.focus(), [], parts)
     fields: dict[int, Field] = dict(zip((frame.PREPARE, frame.DENSITY), code.prepared_density(units, found)))
-    details: dict[str, Any] = {"fields": fields, "scratch": len(found.statistics) + 1, "proposes_for": node.name, "work": 4}
+    details: dict[str, Any] = {
+        "fields": fields,
+        "scratch": len(found.statistics) + 1,
+        "proposes_for": node.name,
+        "work": 4,
+    }
     if node.name in laws:
         fields[frame.EXTRA], fields[frame.SECOND_EXTRA] = _proposal_functions(units, laws[node.name])
         return step_for(units, "the given proposal", walks.propose_custom, memory=walks.VISITS, **details)
     has_labels = node.domain is not None and node.domain.first is None
     if not node.is_continuous and (has_labels or high - low <= (_MOST_MEMBERS if node.domain else _MOST_COUNTS)):
-        return step_for(units, "proposals of another value", walks.propose_value, memory=walks.VISITS + int(high - low), **details)
+        return step_for(
+            units, "proposals of another value", walks.propose_value, memory=walks.VISITS + int(high - low), **details
+        )
     return step_for(units, "adaptive random walk", walks.random_walk, memory=walks.VISITS, **details)
 
 

@@ -51,7 +51,13 @@ class Units:
             self.numbers = self.first = np.flatnonzero(mask)
             self.stop = self.first + 1
         self.is_all = bool(mask.all()) and self.numbers.size == graph.store.count(self.axes)
-        self.address = ZERO if not self.axes else UNIT if self.is_all and not self.is_row else load(layout.supply(self.first), UNIT)
+        self.address = (
+            ZERO
+            if not self.axes
+            else UNIT
+            if self.is_all and not self.is_row
+            else load(layout.supply(self.first), UNIT)
+        )
         self.refresh = layout.refresh({self.array})
         # Roughly how many instances a pass over all units visits.
         self.work = 0.0
@@ -114,7 +120,10 @@ class Units:
         points, codes = points.with_index(INSTANCE, np.arange(len(points))), []
         for read in reads:
             found = spans_of(read, points, store.bounds, store.count(self.array.axes))
-            first, last = self.stop.searchsorted(found.first, side="right"), self.first.searchsorted(found.last, side="right") - 1
+            first, last = (
+                self.stop.searchsorted(found.first, side="right"),
+                self.first.searchsorted(found.last, side="right") - 1,
+            )
             touches = first <= last
             spans = Spans(found.instances[touches], first[touches], last[touches])
             if count > 1 and read.address.is_random and spans.count > _DENSE * count * len(points):

@@ -43,7 +43,9 @@ def tracks_of(graph: FactorGraph, targets: Sequence[Quantity] | None) -> list[Tr
     tracks = [Track(graph, target, True) for target in named.values() if target.value.term.is_random]
     for variable in graph.program.variables.values():
         is_let = variable.role == "let" and not variable.axes and variable.value.term.is_random
-        if variable.name not in named and (variable in graph.latents or (targets is None and (is_let or variable.role == "node"))):
+        if variable.name not in named and (
+            variable in graph.latents or (targets is None and (is_let or variable.role == "node"))
+        ):
             tracks.append(Track(graph, Quantity.of(variable), False))
     return [track for track in tracks if track.addresses.size and (not track.node or store.hidden(track.node).any())]
 
@@ -51,24 +53,34 @@ def tracks_of(graph: FactorGraph, targets: Sequence[Quantity] | None) -> list[Tr
 class Recorder:
     """`kept` are the addresses in a chain's state that the kernels write out, a row each."""
 
-    def __init__(self, graph: FactorGraph, layout: Layout, targets: Sequence[Quantity] | None, chains: int, draws: int) -> None:
+    def __init__(
+        self, graph: FactorGraph, layout: Layout, targets: Sequence[Quantity] | None, chains: int, draws: int
+    ) -> None:
         self.graph, self.chains, self.length, self.done = graph, chains, draws, 0
         self.tracks, self._keeps_unasked = tracks_of(graph, targets), targets is None
         self._unknown = {node.stored: np.flatnonzero(graph.unknown(node.stored)) for node in graph.latents}
         starts = np.cumsum([0, *(addresses.size for addresses in self._unknown.values())])
         self._rows = {array: slice(start, stop) for array, start, stop in zip(self._unknown, starts, starts[1:])}
-        self.kept = np.concatenate([np.zeros(0, dtype=np.int64), *(layout.offsets[array] + at for array, at in self._unknown.items())])
+        self.kept = np.concatenate(
+            [np.zeros(0, dtype=np.int64), *(layout.offsets[array] + at for array, at in self._unknown.items())]
+        )
         self.width = self.kept.size + sum(track.addresses.size for track in self.tracks if not self._is_direct(track))
         if sum(track.addresses.size for track in self.tracks if track.is_wanted) * chains * draws > MOST_DRAWS:
-            raise Intractable(f"the targets have over {MOST_DRAWS:,} draws in all", help="ask for fewer targets or draws")
+            raise Intractable(
+                f"the targets have over {MOST_DRAWS:,} draws in all", help="ask for fewer targets or draws"
+            )
         room = _ROOM_FOR_UNASKED
         for track in sorted(self.tracks, key=lambda track: track.addresses.size):
             count = track.addresses.size
             room -= 0 if track.is_wanted else count * chains * draws
             if not track.is_wanted and (count > (LARGE if targets is None else _SMALL) or room < 0):
                 node = track.quantity.variable
-                low, high = graph.store.limits(node.stored) if node and track.node and graph.is_finite(node) else (0, -1)
-                track.running = RunningSummary(count, chains, int(low), int(high - low + 1) if count * (high - low) < 8 * MOST_CELLS else 0)
+                low, high = (
+                    graph.store.limits(node.stored) if node and track.node and graph.is_finite(node) else (0, -1)
+                )
+                track.running = RunningSummary(
+                    count, chains, int(low), int(high - low + 1) if count * (high - low) < 8 * MOST_CELLS else 0
+                )
         self.has_running = any(track.running for track in self.tracks)
         # With every row kept, the kernels write straight to where the draws stay.
         self._whole = None if self.has_running else np.empty((self.kept.size, chains, draws))
@@ -96,7 +108,11 @@ class Recorder:
             else:
                 batch = batch or self._batch(columns, rng)
                 value = track.quantity.value
-                found = batch.values[track.node][track.addresses] if track.node else batch.table(value.term, self.graph.store.instances(value.axes))
+                found = (
+                    batch.values[track.node][track.addresses]
+                    if track.node
+                    else batch.table(value.term, self.graph.store.instances(value.axes))
+                )
                 values = found.reshape(-1, self.chains, length)
             if track.running:
                 track.running.add(values)
@@ -128,15 +144,23 @@ class Recorder:
             quantity, draws, table = track.quantity, track.draws, None
             if track.running:
                 found, tallies = track.running.diagnose(), track.running.tallies
-                table = (tallies / (self.chains * self.length), track.running.least + np.arange(tallies.shape[1])) if tallies.size else None
+                table = (
+                    (tallies / (self.chains * self.length), track.running.least + np.arange(tallies.shape[1]))
+                    if tallies.size
+                    else None
+                )
             else:
                 assert draws is not None
                 found = diagnose(draws)
                 if not (track.is_wanted or self._keeps_unasked):
                     draws, table = None, tally(draws, quantity.value, self.graph)
             records.append(Record(quantity, track.addresses, found, draws, table))
-            must_move = track.node in self._unknown and bool(quantity.variable and quantity.variable.is_continuous and quantity.variable.support != "simplex")
-            if worst := worst_element(found, must_move, quantities, self.chains, is_sampled=track.node in self._unknown):
+            must_move = track.node in self._unknown and bool(
+                quantity.variable and quantity.variable.is_continuous and quantity.variable.support != "simplex"
+            )
+            if worst := worst_element(
+                found, must_move, quantities, self.chains, is_sampled=track.node in self._unknown
+            ):
                 axes, name = quantity.value.axes, quantity.name
                 element = self.graph.store.element_name(name, axes, track.addresses[worst[0]]) if axes else name
                 faults.append(Fault(name, element, *worst[1:]))

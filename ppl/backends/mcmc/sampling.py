@@ -23,7 +23,9 @@ from ppl.ir.reads import reads_of
 _NANOSECONDS_PER_OPERATION = 5
 
 
-def plan_sampler(graph: FactorGraph, request: Request, key: Hashable, step_of: Callable[[Units], Step], blocks_suffice: bool) -> Plan | Refusal:
+def plan_sampler(
+    graph: FactorGraph, request: Request, key: Hashable, step_of: Callable[[Units], Step], blocks_suffice: bool
+) -> Plan | Refusal:
     """If `blocks_suffice`, elements that a block draws get no step of their own. `key` tells the method's settings apart."""
     settings, block = driver.Settings.of(request.options), request.options.get("block") or "auto"
     if block not in ("auto", "zeros"):
@@ -52,7 +54,11 @@ def plan_sampler(graph: FactorGraph, request: Request, key: Hashable, step_of: C
     sweeps = settings.chains * (settings.warmup + (settings.draws or 1000))
     lines = [step.description for step in sampler.steps]
     lines += [f"`{array.name}`: drawn afterwards where no evidence depends on it" for array in graph.dropped]
-    return Plan(lambda: driver.sample(graph, sampler, request, settings), _NANOSECONDS_PER_OPERATION * sweeps * sampler.work, lambda: lines)
+    return Plan(
+        lambda: driver.sample(graph, sampler, request, settings),
+        _NANOSECONDS_PER_OPERATION * sweeps * sampler.work,
+        lambda: lines,
+    )
 
 
 def _may_be_tied(graph: FactorGraph, nodes: list[Variable]) -> bool:
@@ -60,6 +66,10 @@ def _may_be_tied(graph: FactorGraph, nodes: list[Variable]) -> bool:
     arrays = {node.stored for node in nodes}
     for factor in graph.factors if arrays else ():
         reads = reads_of(factor.term, arrays.__contains__)
-        if len(reads) > 1 or any(read.loops or read.address.is_random for read in reads) or arrays.intersection(graph.sources(factor.term)):
+        if (
+            len(reads) > 1
+            or any(read.loops or read.address.is_random for read in reads)
+            or arrays.intersection(graph.sources(factor.term))
+        ):
             return True
     return False

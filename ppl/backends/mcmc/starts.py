@@ -37,7 +37,9 @@ def start(graph: FactorGraph, chains: Sequence[Chain], rng: np.random.Generator)
     for attempt in range(2 + _PRIOR_TRIES):
         batch = _candidates(graph, max(_CANDIDATES, len(waiting)), rng, attempt)
         with np.errstate(invalid="ignore"):
-            totals = sum((graph.log_densities(factor, batch).sum(axis=0) for factor in graph.factors), np.zeros(batch.size))
+            totals = sum(
+                (graph.log_densities(factor, batch).sum(axis=0) for factor in graph.factors), np.zeros(batch.size)
+            )
         for draw in np.flatnonzero(np.isfinite(totals))[: len(waiting)]:
             waiting.pop().load(batch, draw)
         if not waiting:
@@ -60,10 +62,18 @@ def _candidates(graph: FactorGraph, size: int, rng: np.random.Generator, attempt
     store, batch = graph.store, Batch(graph.store, size)
     for node in graph.latents:
         seen = store.values(node.stored)[:, None]
-        is_needed = attempt == 1 or node.law is None or any(node.stored in group for group in graph.program.recursive_groups)
-        batch.values[node.stored] = np.where(np.isnan(seen), _modest(graph, node, size, rng), seen) if is_needed else seen.repeat(size, axis=1)
+        is_needed = (
+            attempt == 1 or node.law is None or any(node.stored in group for group in graph.program.recursive_groups)
+        )
+        batch.values[node.stored] = (
+            np.where(np.isnan(seen), _modest(graph, node, size, rng), seen) if is_needed else seen.repeat(size, axis=1)
+        )
     if attempt != 1:
-        wanted = {node.stored: any_in_piece(store, node.stored, graph.unknown(node.stored)) for node in graph.latents if node.law}
+        wanted = {
+            node.stored: any_in_piece(store, node.stored, graph.unknown(node.stored))
+            for node in graph.latents
+            if node.law
+        }
         draw_forward(batch, wanted, rng, partial(_amend, graph, rng, size, attempt == 0), in_order=attempt == 2)
     for node in graph.latents:
         if node.is_ordered:
@@ -90,7 +100,15 @@ def _modest(graph: FactorGraph, node: Variable, size: int, rng: np.random.Genera
     return low + np.exp(y) if low > -np.inf else high - np.exp(y) if high < np.inf else y
 
 
-def _amend(graph: FactorGraph, rng: np.random.Generator, size: int, tames: bool, node: Variable, addresses: Numbers, drawn: Numbers) -> Numbers:
+def _amend(
+    graph: FactorGraph,
+    rng: np.random.Generator,
+    size: int,
+    tames: bool,
+    node: Variable,
+    addresses: Numbers,
+    drawn: Numbers,
+) -> Numbers:
     is_unusable = ~np.isfinite(drawn)
     if tames and node.support in ("positive", "unit"):
         is_unusable |= np.abs(np.log(drawn / (1 - drawn * (node.support == "unit")))) > _VAGUE_LOG
@@ -108,7 +126,9 @@ def _refuse_hopeless(graph: FactorGraph) -> None:
     for factor in graph.factors:
         low, high = Intervals(graph.store.bounds, graph.instances(factor))(factor.term)
         for place in np.flatnonzero((high == -np.inf) | np.isnan(high))[:1]:
-            raise ImpossibleEvidence(f"{graph.describe(factor, place)} is impossible, whatever the unknowns are", factor.span)
+            raise ImpossibleEvidence(
+                f"{graph.describe(factor, place)} is impossible, whatever the unknowns are", factor.span
+            )
         for place in np.flatnonzero(low == np.inf)[:1]:
             raise Intractable(f"{graph.describe(factor, place)} has an infinite density", factor.span)
 
@@ -151,7 +171,9 @@ class Search:
             for value in before[at] + np.array([-1, 1, -2, 2]):
                 if least <= value < (least + values if values else np.inf):
                     chain.state[at] = value
-                    is_free = not joint.repair(self._code.record, chain.linked_to(self._environment), ground.widths.size, unknown)
+                    is_free = not joint.repair(
+                        self._code.record, chain.linked_to(self._environment), ground.widths.size, unknown
+                    )
                     is_trapped = not is_free and self.finds_possible(chain, unknown, effort=0.1)
                     chain.state[:] = before
                     if is_trapped:

@@ -23,15 +23,22 @@ class Layout:
     def __init__(self, graph: FactorGraph) -> None:
         program = graph.program
         self.supplied: dict[Array, Numbers] = {}
-        groups = program.groups(array for factor in graph.factors for array in arrays_in(factor.term) if array.is_derived)
+        groups = program.groups(
+            array for factor in graph.factors for array in arrays_in(factor.term) if array.is_derived
+        )
         derived = [array for group in groups for array in group if array.is_derived]
-        self.planes = {node.stored: {"positive": LOG, "simplex": LOG, "unit": LOG1M}.get(node.support, VALUE) for node in graph.latents}
+        self.planes = {
+            node.stored: {"positive": LOG, "simplex": LOG, "unit": LOG1M}.get(node.support, VALUE)
+            for node in graph.latents
+        }
         self.planes |= dict.fromkeys(derived, VALUE)
         starts = np.cumsum([0, *(graph.store.count(array.axes) for array in self.planes)]).tolist()
         self.offsets: dict[Array, int] = dict(zip(self.planes, starts))
         self.plane: int = starts[-1] + 1
         self._updates: list[tuple[set[Array], list[Statement]]] = []
-        for group in components(derived, lambda array: [other for other in program.parents_of(array) if other.is_derived]):
+        for group in components(
+            derived, lambda array: [other for other in program.parents_of(array) if other.is_derived]
+        ):
             group.sort(key=lambda array: array.serial)
             self._updates.append((set(graph.sources(group[0].element)), self._update(graph, group)))
 
@@ -46,7 +53,9 @@ class Layout:
 
     def refresh(self, changed: set[Array] | None = None) -> list[Statement]:
         """Statements that work out again what is derived from the `changed` nodes, or from any."""
-        return [statement for sources, body in self._updates if changed is None or sources & changed for statement in body]
+        return [
+            statement for sources, body in self._updates if changed is None or sources & changed for statement in body
+        ]
 
     def _update(self, graph: FactorGraph, group: list[Array]) -> list[Statement]:
         program, store = graph.program, graph.store

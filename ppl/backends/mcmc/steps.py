@@ -51,7 +51,9 @@ def coordinate_range(graph: FactorGraph, node: Variable) -> tuple[float, float]:
     return max(low, -LARGEST_INTEGER), min(high + 1, LARGEST_INTEGER)
 
 
-def step_for(units: Units, how: str, kernel: Kernel[Any], by_rows: bool = False, power: float = 1, **details: Any) -> Step:
+def step_for(
+    units: Units, how: str, kernel: Kernel[Any], by_rows: bool = False, power: float = 1, **details: Any
+) -> Step:
     """A step over a node's units. Unless it works `by_rows`, each element of a simplex is a site of its own."""
     offset, widths = units.layout.offsets[units.array], units.stop - units.first
     sites_in_unit = np.where(widths > 1, widths, 0) if units.is_row and not by_rows else np.ones_like(widths)

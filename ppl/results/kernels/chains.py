@@ -44,7 +44,9 @@ def _centre(series: Doubles, halves: int, n: int) -> tuple[float, float]:
 
 
 @helper
-def _correlation(series: Doubles, halves: int, n: int, lag: int, known: Doubles, within: float, between: float) -> float:
+def _correlation(
+    series: Doubles, halves: int, n: int, lag: int, known: Doubles, within: float, between: float
+) -> float:
     covariance = known[lag] if known[0] >= 0 else 0.0
     for half in range(0 if known[0] >= 0 else halves):
         covariance += _dot(shifted(series, half * n), shifted(series, half * n + lag), n - lag) / (halves * n)
@@ -106,12 +108,28 @@ def tag(draws: Doubles, count: int, size: int, mask: int, keys: Doubles, key_bit
 
 
 @Kernel
-def diagnose(draws: Doubles, keys: Ints, mask: int, count: int, halves: int, n: int, scores: Doubles, known: Doubles, work: Doubles, spare: Ints, out: Doubles) -> float:
+def diagnose(
+    draws: Doubles,
+    keys: Ints,
+    mask: int,
+    count: int,
+    halves: int,
+    n: int,
+    scores: Doubles,
+    known: Doubles,
+    work: Doubles,
+    spare: Ints,
+    out: Doubles,
+) -> float:
     """`keys` are sorted tags. `work` holds SERIES + 2 series, and keeps the last quantity's; `spare` holds one."""
     size = halves * n
     ordered, distances = shifted(work, SERIES * size), shifted(work, (SERIES + 1) * size)
     for quantity in range(count):
-        x, places, result = shifted(draws, quantity * size), shifted(keys, quantity * size), shifted(out, quantity * FIELDS)
+        x, places, result = (
+            shifted(draws, quantity * size),
+            shifted(keys, quantity * size),
+            shifted(out, quantity * FIELDS),
+        )
         for i in range(size):
             # The tags leave draws that are nearly equal out of order.
             place, rank = places[i] & mask, i
@@ -148,7 +166,18 @@ def diagnose(draws: Doubles, keys: Ints, mask: int, count: int, halves: int, n: 
 
 
 @Kernel
-def absorb(draws: Doubles, count: int, chains: int, n: int, origins: Doubles, sums: Doubles, squares: Doubles, tallies: Ints, values: int, least: int) -> float:
+def absorb(
+    draws: Doubles,
+    count: int,
+    chains: int,
+    n: int,
+    origins: Doubles,
+    sums: Doubles,
+    squares: Doubles,
+    tallies: Ints,
+    values: int,
+    least: int,
+) -> float:
     """Add `n` draws of each chain to running sums about `origins`, and to tallies of each of `values` values."""
     for element in range(count):
         for chain in range(chains):

@@ -20,7 +20,9 @@ CHAIN_FIELDS = 8
 # A step. A site is an element, at ADDRESSES[site] in the state. PREPARE and DENSITY are generated functions of a
 # unit: UNITS[site], which is a whole row for a simplex and the site itself otherwise. SETTINGS are doubles. The step's
 # own adaptation starts at OWN in a chain's memory. If REFRESHES, DENSITY also updates derived arrays.
-KERNEL, SITES, ADDRESSES, UNITS, ROWS, PREPARE, DENSITY, SCALE, SETTINGS, OWN, REFRESHES, EXTRA, SECOND_EXTRA = range(13)
+KERNEL, SITES, ADDRESSES, UNITS, ROWS, PREPARE, DENSITY, SCALE, SETTINGS, OWN, REFRESHES, EXTRA, SECOND_EXTRA = range(
+    13
+)
 STEP_FIELDS = 13
 # Settings: the ends of a site's values, and a conjugate step's power.
 LOW, HIGH, POWER = range(3)
@@ -33,7 +35,18 @@ _NEARLY_ONE = 1 - 2.0**-53
 
 
 @Kernel
-def sweep(steps: Ints, count: int, chain: Ints, sweeps: int, thin: int, is_random: int, kept: Ints, width: int, out: Doubles, stride: int) -> float:
+def sweep(
+    steps: Ints,
+    count: int,
+    chain: Ints,
+    sweeps: int,
+    thin: int,
+    is_random: int,
+    kept: Ints,
+    width: int,
+    out: Doubles,
+    stride: int,
+) -> float:
     """Run `count` steps `sweeps` times. After every `thin`, add a column to `out`: the state at `width` addresses."""
     state, rng = doubles_at(chain[STATE]), words_at(chain[RNG])
     sites, column, waited = 0, 0, 0

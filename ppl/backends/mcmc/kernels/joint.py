@@ -29,7 +29,9 @@ from ppl.native.random import accumulate, below, normal, pick, uniform
 # For each unknown: its address in the state, its scale, its least value, and how many it has (0 if not finite).
 # A generated function for each factor; and for each instance, its factor and its unit. Then two lists of lists, each
 # as starts and items: the unknowns of each instance, and the instances of each unknown. REFRESH updates derived arrays.
-ADDRESS, SCALES, LEAST, VALUES, FUNCTIONS, FACTOR, UNIT, SCOPE_STARTS, SCOPES, TOUCH_STARTS, TOUCHES, REFRESH = range(12)
+ADDRESS, SCALES, LEAST, VALUES, FUNCTIONS, FACTOR, UNIT, SCOPE_STARTS, SCOPES, TOUCH_STARTS, TOUCHES, REFRESH = range(
+    12
+)
 
 # Blocks, at SECOND_EXTRA. Each has buckets, in order of elimination. A bucket has unknowns, of which the first is
 # eliminated there; instances; the earlier buckets whose messages it takes; and a place in the scratch array.
@@ -42,7 +44,9 @@ REPAIR_SCRATCH = 2 * _LONGEST_SEARCH
 
 @helper
 def _instance(ground: Ints, chain: Ints, instance: int) -> float:
-    return density(ints_at(ground[FUNCTIONS])[ints_at(ground[FACTOR])[instance]], chain, ints_at(ground[UNIT])[instance])
+    return density(
+        ints_at(ground[FUNCTIONS])[ints_at(ground[FACTOR])[instance]], chain, ints_at(ground[UNIT])[instance]
+    )
 
 
 @helper
@@ -132,7 +136,11 @@ def exchange(spec: Ints, chain: Ints, first: int, last: int) -> float:
     SECOND_EXTRA lists, for each site, the instance of such a constraint.
     """
     ground, rng, state = ints_at(spec[EXTRA]), words_at(chain[RNG]), doubles_at(chain[STATE])
-    address, chosen, steps = ints_at(ground[ADDRESS]), ints_at(chain[SCRATCH]), shifted(ints_at(chain[SCRATCH]), _MOST_MOVED)
+    address, chosen, steps = (
+        ints_at(ground[ADDRESS]),
+        ints_at(chain[SCRATCH]),
+        shifted(ints_at(chain[SCRATCH]), _MOST_MOVED),
+    )
     for site in range(first, last):
         instance, count, kind = ints_at(spec[SECOND_EXTRA])[site], 0, uniform(rng)
         size = 1 + int(math.exp(4 * uniform(rng))) if uniform(rng) < 0.25 else 1

@@ -68,7 +68,9 @@ def _learning_rate(chain: Ints) -> float:
 
 
 @helper
-def _settle(spec: Ints, chain: Ints, site: int, partner: int, y: float, before: float, is_accepted: bool, width: int) -> None:
+def _settle(
+    spec: Ints, chain: Ints, site: int, partner: int, y: float, before: float, is_accepted: bool, width: int
+) -> None:
     """Count a proposal, and if it is refused go back to the coordinate `y`, whose value was `before`."""
     memory, at = _memory(spec, chain, site, width), ints_at(spec[ADDRESSES])[site]
     if not chain[ADAPTING]:
@@ -195,7 +197,9 @@ def propose_custom(spec: Ints, chain: Ints, first: int, last: int) -> float:
         under, over = -0x7E00000000000000, 0x7E00000000000000
         while under + 1 < over:
             middle = (under >> 1) + (over >> 1) + (under & over & 1)
-            under, over = (under, middle) if _proposal(spec[EXTRA], chain, site, _double_of(middle)) >= level else (middle, over)
+            under, over = (
+                (under, middle) if _proposal(spec[EXTRA], chain, site, _double_of(middle)) >= level else (middle, over)
+            )
         before, value, start = state[at], _double_of(over), coordinate(scale, chain, at, at)
         y = math.log(value) if scale == LOGARITHM else math.log(value / (1 - value)) if scale == LOGIT else value
         generated(spec[PREPARE], chain, site)

@@ -1,0 +1,146 @@
+"""One function for each command."""
+
+from __future__ import annotations
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import ppl
+from ppl import library
+from ppl.cli import output
+from ppl.data.files import read_text
+from ppl.data.sources import Overrides
+from ppl.errors import counted, did_you_mean
+from ppl.ir import tree
+from ppl.questions import queries, simulation
+from ppl.questions.asking import Call, Question, not_converged
+from ppl.questions.explanation import explain as explained
+from ppl.results.summary import show_table
+from ppl.syntax.parser import parse_query
+
+_SHARED = ("method", "seed", "threads", "ignore_unknown", "chains", "warmup", "draws", "max_sweeps", "scan", "block")
+
+
+def _assignments(texts: list[str], flag: str) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    for name, sign, value in pairs:
+        if not (name.strip() and sign and value.strip()):
+            raise ppl.DataError(f"`{flag}` takes NAME=VALUE, not `{name}{sign}{value}`")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _value(text: str) -> Any:
+    """JSON, or else labels written bare, alone or in a list."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        is_list = text.startswith("[") and text.endswith("]") and "[" not in text[1:]
+        return [_value(item.strip()) for item in text[1:-1].split(",")] if is_list else text
+
+
+def _values(texts: list[str], flag: str) -> dict[str, Any]:
+    return {name: _value(text) for name, text in _assignments(texts, flag).items()}
+
+
+def _sample_data(options: Namespace) -> Path | None:
+    return None if options.data or Path(options.model).is_file() else library.sample_data(options.model)
+
+
+def _call(options: Namespace, data: Any = None) -> Call:
+    arguments = {name: getattr(options, name) for name in _SHARED if name in options}
+    arguments["do"] = _values(getattr(options, "do", []), "--do")
+    arguments["proposals"] = _assignments(getattr(options, "proposal", []), "--proposal") or None
+    return Call.of([data or _sample_data(options), *options.data, Overrides(_values(options.set, "--set"))], arguments)
+
+
+def _queries(model: ppl.Model, options: Namespace) -> list[tree.Query]:
+    if options.query and options.target:
+        raise ppl.ModelError("give either queries or targets, not both")
+    own = () if options.target else model.compilations.plain.program.queries
+    return [parse_query(text) for text in options.query] or list(own)
+
+
+def _title(query: tree.Query) -> str:
+    return " ".join(line.strip() for line in query.span.text.splitlines())
+
+
+def run(options: Namespace) -> None:
+    model, call = ppl.load(options.model), _call(options)
+    replies = {
+        _title(query): queries.answer(model.compilations, query, call, insist=False)
+        for query in _queries(model, options)
+    }
+    if replies:
+        posteriors = [reply.posterior for reply in replies.values()]
+        output.write(options, output.Replies(replies))
+    else:
+        question = Question(model.compilations, call)
+        posteriors = [question.infer(question.targets(options.target))]
+        output.write(options, output.Marginals(posteriors[0]))
+    for posterior in posteriors:
+        if not posterior.converged:
+            sys.stderr.write(not_converged(posterior).render().replace("error:", "warning:", 1))
+
+
+def check(options: Namespace) -> None:
+    model, call = ppl.load(options.model), _call(options)
+    program, has_data = model.compilations.plain.program, bool(options.data or options.set or _sample_data(options))
+    facts: dict[str, Any] = {"ok": True, "nodes": len(program.nodes), "data_checked": has_data}
+    text = f"{options.model}: ok, {counted(len(program.nodes), 'node')}"
+    if has_data:
+        facts["unknowns"] = Question(model.compilations, call).graph.unknown_elements().size
+        text += f", {counted(facts['unknowns'], 'unknown')} with this data"
+        for query in program.queries:
+            queries.prepare(model.compilations, query, call)
+    output.write(options, output.Plain(text, facts))
+
+
+def explain(options: Namespace) -> None:
+    model, call, found = ppl.load(options.model), _call(options), {}
+    for query in _queries(model, options):
+        question, quantity, _ = queries.prepare(model.compilations, query, call)
+        found[_title(query)] = explained(question.graph, question.choice([quantity], ask_all=True))
+    if not found:
+        question = Question(model.compilations, call)
+        found[""] = explained(question.graph, question.choice(question.targets(options.target), ask_all=True))
+    text = "\n\n".join(f"{title}\n{explanation}".lstrip() for title, explanation in found.items())
+    facts = {"plans": [{"query": title or None, **asdict(explanation)} for title, explanation in found.items()]}
+    output.write(options, output.Plain(text, facts))
+
+
+def most_probable(options: Namespace) -> None:
+    question = Question(ppl.load(options.model).compilations, _call(options))
+    output.write(options, output.Best(question.maximise(question.targets(options.target))))
+
+
+def simulate(options: Namespace) -> None:
+    model = ppl.load(options.model)
+    sample, sizes = _sample_data(options), None
+    if sample:
+        # Fresh cases of the same size are wanted, not the library's own observations back.
+        store = Question(model.compilations, Call(sample)).graph.store
+        program = store.program
+        sizes = {
+            name: value
+            for name, value in json.loads(read_text(sample)).items()
+            if name not in {node.name for node in program.nodes}
+        }
+        sizes |= {name: list(store.members(domain)) for name, domain in program.domains.items() if domain.is_open}
+    batch = simulation.draw(Question(model.compilations, _call(options, [sizes] if sample else None)), options.n)
+    output.write(options, output.Cases(batch))
+
+
+def models(options: Namespace) -> None:
+    texts = {name: read_text(path) for name, path in library.model_paths().items()}
+    if options.name is None:
+        titles = {name: text.partition("\n")[0].removeprefix("# ") for name, text in texts.items()}
+        output.write(options, output.Plain(show_table(["", ""], list(titles.items()), left=2), titles))
+    elif options.name in texts:
+        output.write(options, output.Plain(texts[options.name].rstrip(), {options.name: texts[options.name]}))
+    else:
+        cure = did_you_mean(options.name, texts, "`ppl models` lists them")
+        raise ppl.ModelError(f"there is no library model `{options.name}`", help=cure)

@@ -1,0 +1,107 @@
+"""The command line's arguments, and how a command ends."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import ppl
+from ppl.cli import commands
+from ppl.cli.bar import progress_bar
+from ppl.errors import too_deep
+
+_INTERRUPTED = 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ppl", description="Inference on probabilistic graphical models.")
+    parser.add_argument("--version", action="version", version=f"ppl {ppl.__version__}")
+    chooser = parser.add_subparsers(metavar="COMMAND")
+    summaries = {
+        commands.run: "answer queries, or summarise every unobserved node",
+        commands.check: "check a model, and its data if any is given",
+        commands.explain: "show which method would run, and why",
+        commands.most_probable: "find the most probable values",
+        commands.simulate: "draw cases from a model, as CSV",
+        commands.models: "list the library's models, or print one",
+    }
+    for command, summary in summaries.items():
+        name = "map" if command is commands.most_probable else command.__name__
+        add = (one := chooser.add_parser(name, help=summary, description=summary.capitalize() + ".")).add_argument
+        one.set_defaults(command=command)
+        add("--json", action="store_true", help="write JSON instead of tables")
+        if name == "models":
+            add("name", nargs="?", help="a model to print")
+            continue
+        add("model", metavar="MODEL", help="a .pgm file, or the name of a library model")
+        add("--data", action="append", default=[], metavar="FILE", help="a JSON, CSV, TSV or NumPy file; may repeat")
+        add(
+            "--set", action="append", default=[], metavar="NAME=VALUE", help="one more value, which overrides the files"
+        )
+        add("--ignore-unknown", action="store_true", help="skip data that names nothing in the model")
+        if name == "check":
+            continue
+        add("--do", action="append", default=[], metavar="NAME=VALUE", help="an intervention")
+        add("--method", default="auto", metavar="M", help="auto, enumerate, forward-backward, gibbs, mh or a plug-in")
+        add("--out", metavar="FILE", help="write to this file: JSON if it ends in .json, CSV if in .csv, else text")
+        if name == "simulate":
+            add("-n", type=int, default=1, help="the number of cases (default 1)")
+        else:
+            add("-t", "--target", action="append", metavar="NAME", help="report only this; may repeat")
+        if name in ("run", "explain"):
+            add(
+                "-q",
+                "--query",
+                action="append",
+                default=[],
+                metavar="QUERY",
+                help='such as "P(A | B = true)"; may repeat',
+            )
+        if name in ("run", "map"):
+            add("--all", action="store_true", help="show every element of long arrays")
+        if name != "map":
+            _add_sampler_options(one)
+    return parser
+
+
+def _add_sampler_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("sampling").add_argument
+    add("--seed", type=int, metavar="N")
+    add("--threads", type=int, metavar="N")
+    add("--chains", type=int, metavar="N", help="default 4")
+    add("--warmup", type=int, metavar="N", help="default 1000")
+    add("--draws", type=int, metavar="N", help="kept draws of each chain; by default, until the checks pass")
+    add("--max-sweeps", type=int, metavar="N", help="the most sweeps of each chain before giving up")
+    add("--scan", choices=("sequential", "random"))
+    add("--block", choices=("auto", "zeros"), help="which discrete unknowns move together")
+    add("--proposal", action="append", default=[], metavar="NAME=DISTRIBUTION", help="for mh")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if "command" not in options:
+        parser.print_help()
+        return 0
+    try:
+        with progress_bar(sys.stderr):
+            options.command(options)
+        sys.stdout.flush()
+    except ppl.Error as error:
+        sys.stderr.write(error.render())
+        return 1
+    except RecursionError:
+        sys.stderr.write(too_deep().render())
+        return 1
+    except MemoryError:
+        print("error: out of memory", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, and Python would complain again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

@@ -1,0 +1,204 @@
+"""Each command's result as text, JSON or CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import math
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ppl.data.derived import Batch
+from ppl.errors import Error
+from ppl.questions.queries import Reply
+from ppl.questions.simulation import simulated, simulated_elements
+from ppl.results.arranging import element_names
+from ppl.results.marginal import Joint, Marginal
+from ppl.results.posterior import Assignment, Posterior
+from ppl.results.summary import MOST_ROWS, Summary, footer, show_assignment, show_chance, show_joint
+from ppl.saving import write_whole
+
+Row = dict[str, Any]
+
+
+class Result(Protocol):
+    def text(self, most_rows: int | None) -> str: ...
+    def facts(self) -> Any: ...
+    def rows(self) -> Iterable[Row]: ...
+
+
+def write(options: Namespace, result: Result) -> None:
+    path = Path(options.out) if getattr(options, "out", None) else None
+    suffix = path.suffix.lower() if path else ""
+    if options.json or suffix == ".json":
+        text = json.dumps(_plain(result.facts()), ensure_ascii=False)
+    elif suffix == ".csv":
+        text = _csv(result.rows())
+    else:
+        text = result.text(None if path or getattr(options, "all", False) else MOST_ROWS)
+    if path:
+        write_whole(path, text + "\n")
+    else:
+        print(text)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _csv(rows: Iterable[Row]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+            return f"'{value}"  # A spreadsheet would run it as a formula.
+        return str(value).lower() if isinstance(value, bool) else _plain(value)
+
+    listed, stream = list(rows), io.StringIO()
+    header = list(dict.fromkeys(key for row in listed for key in row))
+    csv.writer(stream, lineterminator="\n").writerows(
+        [map(cell, header), *([cell(row.get(key)) for key in header] for row in listed)]
+    )
+    return stream.getvalue().removesuffix("\n")
+
+
+def _about(posterior: Posterior) -> Row:
+    facts = {"method": posterior.method, "exact": posterior.exact, "converged": posterior.converged}
+    if posterior.exact:
+        return facts | {"log_evidence": posterior.answer.log_evidence}
+    return facts | {"faults": posterior.faults, "acceptance": posterior.acceptance}
+
+
+def _marginal_facts(marginal: Marginal) -> Row:
+    estimates, names = marginal.estimates, ["mean", "sd"] * marginal.is_numeric
+    if estimates.probs is not None:
+        names += ["states", "probs"]
+    if estimates.diagnostics or estimates.draws is not None:
+        names += ["mcse"] * marginal.is_numeric + ["ess_bulk", "ess_tail", "r_hat"]
+    return {name: getattr(marginal, name) for name in names}
+
+
+def _long_rows(summary: Summary) -> Iterator[Row]:
+    """A row for each state of a discrete element."""
+    for row in summary.rows:
+        probs = row.pop("probs", None)
+        yield from (
+            ({"name": row["name"], "state": state, "probability": chance, **row} for state, chance in probs.items())
+            if probs
+            else [row]
+        )
+
+
+class Plain(NamedTuple):
+    message: str
+    content: Any
+
+    def text(self, most_rows: int | None) -> str:
+        return self.message
+
+    def facts(self) -> Any:
+        return self.content
+
+    def rows(self) -> Iterable[Row]:
+        raise Error("this result is not a table", help="write it to a .json or .txt file")
+
+
+class Marginals(NamedTuple):
+    posterior: Posterior
+
+    def text(self, most_rows: int | None) -> str:
+        return self.posterior.summary().show(most_rows)
+
+    def facts(self) -> Any:
+        found = {marginal.name: _marginal_facts(marginal) for marginal, _ in self.posterior.summary().parts}
+        return {**_about(self.posterior), "marginals": found}
+
+    def rows(self) -> Iterable[Row]:
+        return _long_rows(self.posterior.summary())
+
+
+class Replies(NamedTuple):
+    replies: Mapping[str, Reply]
+
+    def text(self, most_rows: int | None) -> str:
+        blocks = []
+        for query, (value, posterior) in self.replies.items():
+            if isinstance(value, float):
+                error = "" if posterior.exact else f" +/- {posterior.summary().parts[0][0].mcse:.2g}"
+                lines = [f"{query} = {show_chance(value)}{error}"]
+            else:
+                lines = [
+                    query,
+                    show_joint(value, most_rows and 4 * most_rows)
+                    if isinstance(value, Joint)
+                    else posterior.summary().tables(most_rows),
+                ]
+            blocks.append("\n".join([*lines, *footer(posterior)]))
+        return "\n\n".join(blocks)
+
+    def facts(self) -> Any:
+        def one(value: Any) -> Row:
+            if isinstance(value, Marginal):
+                return _marginal_facts(value)
+            return vars(value) if isinstance(value, Joint) else {"probability": value}
+
+        return {
+            "queries": [
+                {"query": query, **one(value), **_about(posterior)}
+                for query, (value, posterior) in self.replies.items()
+            ]
+        }
+
+    def rows(self) -> Iterable[Row]:
+        for query, (value, posterior) in self.replies.items():
+            if isinstance(value, Joint):
+                cases = zip(product(*value.states), value.probs.ravel().tolist())
+                rows: Iterable[Row] = (
+                    {"state": json.dumps(case, ensure_ascii=False), "probability": chance} for case, chance in cases
+                )
+            else:
+                rows = [{"probability": value}] if isinstance(value, float) else _long_rows(posterior.summary())
+            yield from ({"query": query, **row} for row in rows)
+
+
+class Best(NamedTuple):
+    best: Assignment
+
+    def text(self, most_rows: int | None) -> str:
+        return show_assignment(self.best, most_rows)
+
+    def facts(self) -> Any:
+        return {"method": self.best.method, "log_joint": self.best.log_joint, "values": dict(self.best)}
+
+    def rows(self) -> Iterable[Row]:
+        for node, addresses, values in self.best.chosen():
+            names = element_names(node.name, node.axes, self.best.graph.store, addresses)
+            yield from ({"name": name, "value": value} for name, value in zip(names, values.tolist()))
+
+
+class Cases(NamedTuple):
+    batch: Batch
+
+    def text(self, most_rows: int | None) -> str:
+        return _csv(self.rows())
+
+    def facts(self) -> Any:
+        return simulated(self.batch)
+
+    def rows(self) -> Iterable[Row]:
+        columns = {}
+        for variable, table in simulated_elements(self.batch):
+            names = element_names(variable.name, variable.axes, self.batch.store, np.arange(len(table)))
+            columns |= dict(zip(names, table.tolist()))
+        return (dict(zip(columns, case)) for case in zip(*columns.values()))
