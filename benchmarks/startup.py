@@ -35,7 +35,7 @@ def edited(text, old, data):
 
     def once(edit):
         started = time.perf_counter()
-        str(ppl.parse(text.replace(old, old.replace("1", f"1.{edit:02}", 1))).infer(data, seed=edit).summary())
+        str(ppl.parse(text.replace(old, old.replace("1)", f"1 + {edit}e-6)"))).infer(data, seed=edit).summary())
         return time.perf_counter() - started
 
     return median([once(edit) for edit in range(1, 13)][1:])

@@ -44,11 +44,17 @@ def as_label(cell: Any, from_table: bool) -> Label | float:
 
 def _each(cells: Numbers, meaning: Callable[[Any], float]) -> Numbers:
     """`meaning` of every cell, worked out once for each distinct one."""
+    if cells.dtype == "U1" and cells.size:
+        codes = np.ascontiguousarray(cells).view(np.uint32).astype(np.intp)
+        table = np.zeros(codes.max() + 1)
+        table[codes] = 1
+        table[table > 0] = [meaning(chr(code).strip("\0")) for code in np.flatnonzero(table)]
+        return table[codes]
     items = cells.tolist()
-    if bool in set(map(type, items)):
+    known = {item: meaning(item) for item in set(items)}
+    if (0 in known or 1 in known) and bool in set(map(type, items)):
         # True and 1 are one key of a dict, but not one label.
         return np.fromiter(map(meaning, items), np.float64, len(items))
-    known = {item: meaning(item) for item in set(items)}
     return np.fromiter(map(known.__getitem__, items), np.float64, len(items))
 
 
@@ -68,7 +74,7 @@ def as_numbers(cells: Numbers, uses_decimal_comma: bool = False) -> Numbers:
         except (TypeError, ValueError, OverflowError):
             return BAD
 
-    return _each(cells, number) if cells.dtype == object else cells.astype(np.float64)
+    return _each(cells, number) if cells.dtype.kind in "OU" else cells.astype(np.float64)
 
 
 def _are_consecutive(members: Members) -> bool:
@@ -79,11 +85,10 @@ def _are_consecutive(members: Members) -> bool:
 
 def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
     if cells.dtype.kind in "iuf" and _are_consecutive(members):
-        positions = cells.astype(np.float64)
-        positions -= int(members[0])
-        is_whole = cells.dtype.kind != "f" or np.array_equal(np.floor(positions), positions, equal_nan=True)
-        if is_whole and (not cells.size or (positions.min() >= 0 and positions.max() < len(members))):
-            return positions
+        is_whole = cells.dtype.kind != "f" or np.array_equal(np.floor(cells), cells)
+        first = int(members[0])
+        if is_whole and (not cells.size or (cells.min() >= first and cells.max() < first + len(members))):
+            return np.subtract(cells, first, dtype=np.float64)
     exact: dict[Any, int] = {member: at for at, member in enumerate(members)}
     folded: dict[str, float] = {}
     for at, member in enumerate(members):
@@ -106,7 +111,7 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
             return folded[text]
         return math.nan if is_gap(cell) else exact.get(as_label(cell, True), BAD)
 
-    if cells.dtype == object:
+    if cells.dtype.kind in "OU":
         return _each(cells, position)
     distinct, inverse = np.unique(cells, return_inverse=True)
     return np.array([position(cell) for cell in distinct.tolist()], dtype=np.float64)[inverse]
@@ -114,5 +119,5 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
 
 def distinct_labels(cells: Numbers, from_table: bool) -> list[Label | float]:
     """In order of first appearance, without gaps. Numbers come sorted."""
-    items = dict.fromkeys(cells.tolist()) if cells.dtype == object else np.unique(cells).tolist()
+    items = dict.fromkeys(cells.tolist()) if cells.dtype.kind in "OU" else np.unique(cells).tolist()
     return list(dict.fromkeys(as_label(cell, from_table) for cell in items if not is_gap(cell)))

@@ -44,6 +44,8 @@ class OpenDomain:
             spelt = [str(member).lower() for member in members] if isinstance(fact.label, bool) else members
             label: Any = str(fact.label).lower() if isinstance(fact.label, bool) else fact.label
             return spelt.index(label) if label in spelt else -1
+        if fact.what == "is_even" and isinstance(members, range):
+            return True
         if isinstance(members, range) or not self.is_numeric:
             numbers = np.arange(len(members)) + (members.start if isinstance(members, range) else 0)
         else:
@@ -97,7 +99,7 @@ def find_members(name: str, supplied: Supplied, entries: Mapping[str, Entry], sp
     labels = [
         label
         for level in keyed
-        if level.keys is not None and (level.keys.dtype == object or not level.keys_are_optional)
+        if level.keys is not None and (level.keys.dtype.kind in "OU" or not level.keys_are_optional)
         if not level.keys_are_optional or len(set(level.keys)) == level.counts.max()
         for label in distinct_labels(level.keys, True)
     ]

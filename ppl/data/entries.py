@@ -38,7 +38,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Entry:
-    """`cells` are the values in reading order: numbers, or objects where there is text or a gap."""
+    """`cells` are the values in reading order: numbers, or text, or objects."""
 
     name: str
     cells: Numbers
@@ -85,7 +85,7 @@ def as_cells(values: Any) -> Numbers:
             return np.where(np.ravel(values.isna()), None, values.to_numpy(dtype=object).ravel())
         return objects(values.to_list()) if hasattr(values, "to_list") else plain.astype(object).ravel()
     if isinstance(values, np.ndarray):
-        if values.dtype.kind in "biuf":
+        if values.dtype.kind in "biufU":
             return values.ravel()
         return (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).ravel().astype(object)
     if set(map(type, values)) <= {int, float}:
@@ -122,7 +122,7 @@ def entry_of(name: str, value: Any, rank: int) -> Entry:
 
 def _joined(rows: list[Numbers]) -> Numbers:
     rows = [row for row in rows if row.size] or rows
-    is_uniform = len({row.dtype.kind in "biuf" for row in rows}) == 1
+    is_uniform = len({"f" if row.dtype.kind in "biuf" else row.dtype.kind for row in rows}) == 1
     return as_cells(np.concatenate(rows if is_uniform else [row.astype(object) for row in rows]))
 
 

@@ -109,7 +109,7 @@ def _keyed_positions(entry: Entry, level: Level, axis: Axis, layout: Layout) -> 
     positions = as_positions(level.keys, members, True)
     if level.keys_are_optional:
         is_counted = layout.open_domain(domain.name or "").is_counted if domain.is_open else not domain.name
-        is_worded = level.keys.dtype == object and any(isinstance(member, str) for member in members[:1])
+        is_worded = level.keys.dtype.kind in "OU" and any(isinstance(member, str) for member in members[:1])
         if not is_worded and (is_counted or not np.all(positions >= 0)):
             return None
     for at in np.flatnonzero(~(positions >= 0))[:1]:
@@ -180,6 +180,11 @@ def conform(values: Numbers, variable: Variable, layout: Layout) -> Numbers:
     if variable.support not in ("simplex", "covariance") and not variable.is_ordered:
         return values
     axes = variable.axes
+    if variable.support == "simplex" and values.size and not axes[-1].is_ragged:
+        table = values.reshape(-1, layout.count(axes[-1:]))
+        sums = table.sum(axis=1, keepdims=True)
+        if np.abs(sums - 1).max() <= SUM_TOLERANCE:
+            return (table / sums).ravel()  # type: ignore[no-any-return]
     starts = layout.row_starts(axes)
     rows = np.arange(starts.size - 1).repeat(np.diff(starts))
 

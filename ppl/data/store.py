@@ -40,6 +40,7 @@ class Store:
         self._known: dict[_Key, Numbers] = {}
         self._domains: dict[str, OpenDomain] = {}
         self._logs: list[dict[_Key, Numbers]] = []
+        self._observed: set[Array] = set()
         self._verified: dict[_Key, Numbers] = {}
 
     def values(self, array: Array) -> Numbers:
@@ -97,10 +98,11 @@ class Store:
         source = array.source
         if what == "limits":
             return self._law_limits(array)
-        if what != "values":
-            return np.isnan(self.values(array)) if what == "hidden" else np.zeros(self.count(array.axes), dtype=bool)
-        if array.is_random or source is None:
-            return np.full(self.count(array.axes), np.nan)
+        if what == "hidden" and (source is not None or array in self._observed):
+            gaps = np.isnan(self.values(array))
+            return gaps if gaps.any() else _filled(array, gaps.size, False)
+        if what != "values" or array.is_random or source is None:
+            return _filled(array, self.count(array.axes), {"values": np.nan, "hidden": True, "forced": False}[what])
         if isinstance(source, Fact):
             return self._row_lengths(array) if array.axes else self._fact(source)
         if isinstance(source, RowStarts):
@@ -160,6 +162,7 @@ class Store:
             values = np.where(np.isnan(values), before, values)
         self._known["values", array] = values
         self._known.pop(("hidden", array), None)
+        self._observed.add(array)
 
     def values_set_by(self, setting: Setting) -> Numbers:
         variable, points = setting.variable, self.instances(setting.axes)
@@ -273,3 +276,13 @@ class Store:
         seen = gather(values, np.nan_to_num(first, posinf=0, neginf=0).astype(np.int64)).astype(np.float64)
         is_known = is_exact & ~np.isnan(seen)
         return np.where(is_known, seen, low), np.where(is_known, seen, high)
+
+
+def _filled(array: Array, size: int, value: float) -> Numbers:
+    """The same object from call to call, which is then known to be unchanged without a look."""
+    key = "filled", str(value)
+    found: Numbers | None = array.memo.get(key)
+    if found is None or found.size != size:
+        found = array.memo[key] = np.full(size, value)
+        found.flags.writeable = False
+    return found

@@ -151,7 +151,7 @@ def _without_empty_rows(table: Table) -> Table:
     columns = [(header, cells) for header, cells in table.columns if header.strip() or any(cells)]
     empty = np.ones(len(table.rows), dtype=bool)
     for _, cells in columns:
-        if cells.dtype == object:
+        if cells.dtype.kind in "OU":
             empty[empty] = [cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells[empty]]
         else:
             empty &= np.isnan(cells)

@@ -20,6 +20,7 @@ from ppl.ir.terms import Term, subterms
 MOST_CELLS = 1 << 27
 # With fewer points than this, looking for repeated tables costs more than it saves.
 _FEW_POINTS = 16
+_GLANCE = 256
 
 
 class Layout(NamedTuple):
@@ -182,23 +183,33 @@ def _share(graph: FactorGraph, term: Term, layout: Layout, points: Points) -> tu
     def is_open(array: Array) -> bool:
         return array.is_random and bool(store.hidden(array).any())
 
+    def reads_whole(load: Term) -> bool:
+        """Whether the points read its array from end to end, so that no copy of it is needed."""
+        return (
+            np.array_equal(points(load.args[0]), np.arange(store.count(load.value.axes)))
+            and load.value.constant is None
+        )
+
     def code(feature: Term) -> tuple[Numbers, int] | None:
         """The feature as small whole numbers from 0, and how many there may be."""
-        values = (
-            points(feature)
-            if not any(map(is_open, feature.arrays))
-            else _value_or_column(graph, feature, layout, points)
-        )
+        if any(map(is_open, feature.arrays)):
+            values = _value_or_column(graph, feature, layout, points)
+        elif feature.op == "load" and store.remember(layout.memo, ("whole", feature), partial(reads_whole, feature)):
+            values = store.values(feature.value)
+        else:
+            values = points(feature)
         low, high = values.min().item(), values.max().item()
         if low == high:
             return values, 1
-        if not high - low < count / 2 or (values.dtype.kind == "f" and np.any(values != np.floor(values))):
+        if not high - low < count / 2 or (feature.kind == "real" and np.any(values != np.floor(values))):
             return None
         return (values if low == 0 else values - low).astype(np.int64, copy=False), int(high - low) + 1
 
-    features = (
-        None if count < _FEW_POINTS or graph.sources(term) else _features(term, is_open, frozenset(layout.indices))
-    )
+    def find_features() -> tuple[list[Term] | None, Numbers]:
+        is_worthwhile = count >= _FEW_POINTS and not graph.sources(term)
+        return _features(term, is_open, frozenset(layout.indices)) if is_worthwhile else None, np.arange(count)
+
+    features, everyone = store.remember(layout.memo, ("features", term), find_features)
     keys, size = np.zeros(1, dtype=np.int64), 1
     for feature in features or ():
         coded = store.remember(layout.memo, feature, partial(code, feature))
@@ -208,11 +219,14 @@ def _share(graph: FactorGraph, term: Term, layout: Layout, points: Points) -> tu
         if coded[1] > 1:
             keys, size = coded[0] if size == 1 else keys * coded[1] + coded[0], size * coded[1]
     if features is None:
-        return np.arange(count), np.arange(count)
+        return everyone, everyone
     if size == 1:
         return np.zeros(1, dtype=np.int64), np.zeros(count, dtype=np.int64)
     example = np.full(size, -1)
-    example[keys] = np.arange(count)
+    # Usually the first few points show every case, and the rest need no visit.
+    example[keys[:_GLANCE]] = everyone[:_GLANCE]
+    if example.min() < 0:
+        example[keys] = everyone
     is_used = example >= 0
     return example[is_used], keys if is_used.all() else (is_used.cumsum() - 1)[keys]
 

@@ -7,7 +7,8 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, overload, register_jitable
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
 
 from ppl.native import machine, pointers
 
@@ -32,7 +33,7 @@ def build(function: Callable[..., float], kinds: list[str], entry: str) -> bytes
 
 @cache
 def _register(helper: Callable[..., Any]) -> None:
-    register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(helper)
+    register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(helper)
 
 
 def _define_cast(stub: Callable[..., Any], pointer: Any) -> None:
@@ -45,6 +46,10 @@ def _define_cast(stub: Callable[..., Any], pointer: Any) -> None:
     cast = intrinsic(typed)
     # Not inlined by numba, which would then drop stores through the pointer as dead code.
     overload(stub)(lambda address: lambda address: cast(address))
+
+
+def _stack(_: Any, builder: Any, signature: Any, __: Any) -> Any:
+    return cgutils.alloca_once(builder, ir.DoubleType(), size=max(1, signature.args[0].literal_value))
 
 
 def _shifted(_: Any, pointer: Any, elements: Any) -> Any:
@@ -60,6 +65,11 @@ def _call(_: Any, address: Any, first: Any, second: Any, number: Any, last: Any)
     return types.float64(types.int64, first, second, types.int64, types.unliteral(last)), emit
 
 
+# Lowered in place, since the room must belong to the caller's frame.
+type_callable(pointers.stack)(
+    lambda _: lambda count: _TYPES["Doubles"] if isinstance(count, types.IntegerLiteral) else None
+)
+lower_builtin(pointers.stack, types.IntegerLiteral)(_stack)
 _define_cast(pointers.doubles_at, _TYPES["Doubles"])
 _define_cast(pointers.ints_at, _TYPES["Ints"])
 _define_cast(pointers.words_at, _TYPES["Words"])

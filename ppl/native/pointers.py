@@ -36,6 +36,11 @@ def words_at(address: int) -> Words:
     raise NotImplementedError
 
 
+def stack(count: int) -> Doubles:
+    """Room for a constant number of doubles, which can then live in registers."""
+    raise NotImplementedError
+
+
 def shifted(pointer: Numbers, elements: int) -> Numbers:
     raise NotImplementedError
 

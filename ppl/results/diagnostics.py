@@ -44,7 +44,7 @@ def diagnose(draws: Numbers) -> Diagnostics:
     step = max(1, _CELLS_AT_ONCE // max(1, size))
     work, spare, unknown = (
         np.empty((kernels.SERIES + 2) * size),
-        np.empty(size, np.int64),
+        np.empty(2 * size, np.int64),
         np.full(kernels.SERIES * n, -1.0),
     )
 

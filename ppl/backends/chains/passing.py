@@ -19,7 +19,7 @@ from ppl.factors.tables import Tables, factor_layouts, factor_tables
 from ppl.ir.operations import Numbers
 from ppl.results.exact import ExactAnswer, with_unknowns
 
-_WIDEST_UNROLLED = 4
+_WIDEST_UNROLLED = 8
 # Rescaling loses nothing that matters if every tie lets any value follow any other with at least this log weight.
 _MIXES = np.log(1e-30)
 _FAINTEST = np.log(1e-60)
@@ -139,7 +139,7 @@ class Passes:
             tables = _padded(logs, self.k)
             total += gather(beliefs, self.k, nodes, nodes.size, np.exp(tables) if is_scaled else tables, which, shifts)
         return beliefs, total + kernels.collect_kernel(mode, self._width(mode))(
-            beliefs, *self._structure(mode), is_strict
+            beliefs, *self._structure(mode), np.empty(2 * self.k), is_strict
         )
 
     def total(self, clamped: dict[int, int] | None = None) -> tuple[Numbers, float, int]:
@@ -148,7 +148,7 @@ class Passes:
         return (*self.collect(LOGS, clamped), LOGS) if np.isnan(total) else (beliefs, total, SCALED)
 
     def spread(self, beliefs: Numbers, mode: int) -> Numbers:
-        kernels.spread_kernel(mode, self._width(mode))(beliefs, *self._structure(mode), np.empty(self.k))
+        kernels.spread_kernel(mode, self._width(mode))(beliefs, *self._structure(mode), np.empty(2 * self.k))
         return beliefs
 
     def maximum(self, wanted: list[Variable]) -> Maximum:
@@ -156,7 +156,7 @@ class Passes:
         if total == -np.inf:
             raise impossible(self.graph)
         best = np.empty(len(beliefs), dtype=np.int64)
-        kernels.trace_back(beliefs, *self._structure(MAXIMA), best)  # type: ignore[call-arg, arg-type]
+        kernels.trace_kernel(self._width(MAXIMA))(beliefs, *self._structure(MAXIMA), best)
         return Maximum(self.graph, with_unknowns(self.graph, best, wanted), total)
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -27,6 +26,7 @@ from ppl.results.verdict import Fault
 _FIRST_DRAWS = 1000
 _MOST_DRAWS_KEPT = 4000
 _BATCHES = 20
+_SETTLING_SWEEPS = 25
 # A kernel returns after about this many operations, so that Ctrl-C and progress are prompt.
 _WORK_AT_ONCE = 1e7
 _CELLS_AT_ONCE = 1 << 21
@@ -107,8 +107,12 @@ class _Run:
     def _warm_up(self, sweeps: int) -> None:
         for chain in self.chains:
             chain.record[frame.ADAPTING] = self.swept + 1
-        for done in range(0, sweeps, self.at_once):
-            self._advance(min(self.at_once, sweeps - done), 1, np.zeros(0, dtype=np.int64), np.zeros((0, 1, 1)), 0)
+        settling = 0 if self.swept else min(_SETTLING_SWEEPS, sweeps // 4)
+        for steps, length in ((self.sampler.settling, settling), (self.sampler.code.record, sweeps - settling)):
+            for done in range(0, length, self.at_once):
+                self._advance(
+                    steps, min(self.at_once, length - done), 1, np.zeros(0, dtype=np.int64), np.zeros((0, 1, 1)), 0
+                )
         for chain in self.chains:
             chain.record[frame.ADAPTING] = 0
             for _, memory in self._proposing(chain):
@@ -123,22 +127,20 @@ class _Run:
             for done in range(first, stop, most):
                 length = min(most, stop - done)
                 out, column = recorder.buffer(length)
-                self._advance(length * thin, thin, recorder.kept, out, column)
+                self._advance(self.sampler.code.record, length * thin, thin, recorder.kept, out, column)
                 recorder.add(out[:, :, column : column + length], self.rng)
             recorder.end_batch(2 * batch // batches)
 
-    def _advance(self, sweeps: int, thin: int, kept: Numbers, out: Numbers, column: int) -> None:
+    def _advance(self, steps: Numbers, sweeps: int, thin: int, kept: Numbers, out: Numbers, column: int) -> None:
         _, chains, columns = out.shape
-        is_random, flat = self.settings.scan == "random", out.reshape(-1)
-        jobs: list[Callable[[], None]] = [
-            partial(chain.run, sweeps, thin, is_random, kept, flat[number * columns + column :], chains * columns)
-            for number, chain in enumerate(self.chains)
-        ]
-        if self.pool and sweeps * self.sampler.work > _WORK_WORTH_THREADS:
-            list(self.pool.map(lambda job: job(), jobs))
-        else:
-            for job in jobs:
-                job()
+        count, is_random = len(self.sampler.steps), self.settings.scan == "random"
+
+        def run(number: int) -> None:
+            record, own = self.chains[number].record, out.reshape(-1)[number * columns + column :]
+            frame.sweep(steps, count, record, sweeps, thin, is_random, kept, kept.size, own, chains * columns)
+
+        each = self.pool.map if self.pool and sweeps * self.sampler.work > _WORK_WORTH_THREADS else map
+        list(each(run, range(len(self.chains))))
         self.swept += sweeps
         progress.report("sampling", self.swept / self.planned)
         for chain in self.chains:

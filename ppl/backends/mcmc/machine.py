@@ -80,6 +80,18 @@ class Sampler:
             fields += [known.get(number, 0) for number in range(frame.STEP_FIELDS)]
         return Code(self.layout, fields)
 
+    @cached_property
+    def settling(self) -> Numbers:
+        """The steps' records, with positive nodes held still.
+
+        A variance that is fitted to values far from the data can hold them there for thousands of sweeps.
+        """
+        records = self.code.record.copy()
+        for number, step in enumerate(self.steps):
+            if step.fields.get(frame.SCALE) == frame.LOGARITHM:
+                records[number * frame.STEP_FIELDS + frame.SITES] = 0
+        return records
+
 
 class Chain:
     def __init__(self, sampler: Sampler, environment: Environment, seed: np.random.SeedSequence) -> None:
@@ -116,19 +128,4 @@ class Chain:
         nodes = [array for array in offsets if not array.is_derived]
         return Batch(
             store, 1, {array: self.state[offsets[array] :][: store.count(array.axes), None].copy() for array in nodes}
-        )
-
-    def run(self, sweeps: int, thin: int, is_random: bool, kept: Numbers, out: Numbers, stride: int) -> None:
-        """`out` starts where this chain's first column goes."""
-        frame.sweep(
-            self.sampler.code.record,
-            len(self.sampler.steps),
-            self.record,
-            sweeps,
-            thin,
-            is_random,
-            kept,
-            kept.size,
-            out,
-            stride,
         )

@@ -18,6 +18,7 @@ from ppl.compiler.program import Variable
 from ppl.distributions.laws import Censored
 from ppl.errors import ModelError
 from ppl.factors.graph import FactorGraph
+from ppl.ir.arrays import Array
 from ppl.ir.reads import reads_of
 
 _NANOSECONDS_PER_OPERATION = 5
@@ -42,7 +43,7 @@ def plan_sampler(
         if _may_be_tied(graph, discrete):
             joint = plan_joint_steps(Ground(graph, layout, discrete), only_zeros=block == "zeros")
         steps = []
-        for node in graph.latents:
+        for node in _deepest_first(graph):
             mask, offset = graph.unknown(node.stored).copy(), graph.offsets[node.stored]
             if blocks_suffice:
                 mask[joint.covered[(joint.covered >= offset) & (joint.covered < offset + mask.size)] - offset] = False
@@ -59,6 +60,15 @@ def plan_sampler(
         _NANOSECONDS_PER_OPERATION * sweeps * sampler.work,
         lambda: lines,
     )
+
+
+def _deepest_first(graph: FactorGraph) -> list[Variable]:
+    """The first sweep then carries the data up a hierarchy, before its variances can shrink onto the starting values."""
+    depth: dict[Array, int] = {}
+    for group in graph.program.node_groups:
+        parents = (parent for array in group for parent in graph.program.parents_of(array))
+        depth |= dict.fromkeys(group, 1 + max((depth.get(parent, 0) for parent in parents), default=0))
+    return sorted(graph.latents, key=lambda node: -depth[node.stored])
 
 
 def _may_be_tied(graph: FactorGraph, nodes: list[Variable]) -> bool:

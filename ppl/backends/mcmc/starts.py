@@ -90,7 +90,7 @@ def _modest(graph: FactorGraph, node: Variable, size: int, rng: np.random.Genera
     if not node.is_continuous:
         low = low if low > -np.inf else min(-2, high - 4)
         return np.floor(rng.uniform(low, high + 1 if high < np.inf else low + 5, shape))
-    y = rng.uniform(-2, 2, shape)
+    y = rng.uniform(-2, 2, shape) * (0.5 if node.support == "positive" else 1)
     if node.support == "simplex":
         starts = graph.store.row_starts(node.axes)
         rows = np.arange(starts.size - 1).repeat(np.diff(starts))
@@ -112,6 +112,7 @@ def _amend(
     is_unusable = ~np.isfinite(drawn)
     if tames and node.support in ("positive", "unit"):
         is_unusable |= np.abs(np.log(drawn / (1 - drawn * (node.support == "unit")))) > _VAGUE_LOG
+        is_unusable |= 2 * np.count_nonzero(is_unusable) >= drawn.size
     elif tames and node.support == "real" and drawn.size and drawn.min() < 0 < drawn.max() and np.ptp(drawn) > _VAGUE:
         drawn = drawn * (8 / np.ptp(drawn))
     elif tames and node.support == "real" and drawn.size and np.ptp(drawn) > max(_VAGUE, np.abs(drawn).max() / 8):

@@ -30,7 +30,7 @@ def _dot(a: Doubles, b: Doubles, n: int) -> float:
 @helper
 def _centre(series: Doubles, halves: int, n: int) -> tuple[float, float]:
     """Take each run's mean from it. Gives the variance within runs, and that of their means."""
-    within, total, squares, origin = 0.0, 0.0, 0.0, 0.0
+    total, squares, origin = 0.0, 0.0, 0.0
     for half in range(halves):
         run, mean = shifted(series, half * n), 0.0
         for i in range(n):
@@ -39,17 +39,21 @@ def _centre(series: Doubles, halves: int, n: int) -> tuple[float, float]:
         for i in range(n):
             run[i] -= mean
         origin = origin if half else mean
-        within, total, squares = within + _dot(run, run, n), total + (mean - origin), squares + (mean - origin) ** 2
-    return within / (halves * (n - 1)), (squares - total * total / halves) / (halves - 1)
+        total, squares = total + (mean - origin), squares + (mean - origin) ** 2
+    return _dot(series, series, halves * n) / (halves * (n - 1)), (squares - total * total / halves) / (halves - 1)
 
 
 @helper
 def _correlation(
     series: Doubles, halves: int, n: int, lag: int, known: Doubles, within: float, between: float
 ) -> float:
-    covariance = known[lag] if known[0] >= 0 else 0.0
-    for half in range(0 if known[0] >= 0 else halves):
-        covariance += _dot(shifted(series, half * n), shifted(series, half * n + lag), n - lag) / (halves * n)
+    covariance = known[lag]
+    if known[0] < 0:
+        # One long sum is faster than one for each run, even after taking out the pairs that straddle two runs.
+        total = _dot(series, shifted(series, lag), halves * n - lag)
+        for half in range(1, halves):
+            total -= _dot(shifted(series, half * n - lag), shifted(series, half * n), lag)
+        covariance = total / (halves * n)
     return 1 - (within - covariance) / (within * (n - 1) / n + between)
 
 
@@ -121,7 +125,7 @@ def diagnose(
     spare: Ints,
     out: Doubles,
 ) -> float:
-    """`keys` are sorted tags. `work` holds SERIES + 2 series, and keeps the last quantity's; `spare` holds one."""
+    """`keys` are sorted tags. `work` holds SERIES + 2 series, and keeps the last quantity's; `spare` holds two."""
     size = halves * n
     ordered, distances = shifted(work, SERIES * size), shifted(work, (SERIES + 1) * size)
     for quantity in range(count):
@@ -139,11 +143,14 @@ def diagnose(
             ordered[rank], places[rank] = x[place], place
         # Distances from the median descend and then ascend, so merging from both ends sorts them.
         median, low, high = 0.5 * (ordered[size // 2 - 1] + ordered[size // 2]), 0, size - 1
+        ranks = shifted(spare, size)
         for rank in range(size - 1, -1, -1):
-            takes_low = abs(ordered[low] - median) > abs(ordered[high] - median)
-            taken = low if takes_low else high
-            distances[rank], spare[rank] = abs(ordered[taken] - median), places[taken]
+            # Both ends get this rank and the one not taken is overwritten later, which needs no unpredictable jump.
+            ranks[low] = ranks[high] = rank
+            takes_low = median - ordered[low] > ordered[high] - median
             low, high = low + takes_low, high - 1 + takes_low
+        for i in range(size):
+            distances[ranks[i]], spare[ranks[i]] = abs(ordered[i] - median), places[i]
         _score(distances, spare, size, scores, work)
         within, between = _centre(work, halves, n)
         folded = math.sqrt(between / within + (n - 1) / n) if distances[0] < distances[size - 1] else 0.0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ppl.backends.mcmc.kernels.frame import (
+    ADAPTING,
     ADDRESSES,
     DENSITY,
     FAULT,
@@ -18,6 +19,7 @@ from ppl.backends.mcmc.kernels.frame import (
     ROWS,
     SCRATCH,
     SETTINGS,
+    SITES,
     STATE,
     generated,
     log_sum,
@@ -25,8 +27,28 @@ from ppl.backends.mcmc.kernels.frame import (
     put_probability,
 )
 from ppl.native.kernel import Kernel
-from ppl.native.pointers import Ints, doubles_at, ints_at, words_at
-from ppl.native.random import accumulate, log_gamma, normal, pick
+from ppl.native.pointers import Ints, Words, doubles_at, helper, ints_at, words_at
+from ppl.native.random import accumulate, log_gamma, normal, pick, uniform
+
+_OVERRELAXED_SHAPE = 4.0
+_REFLECTION = -0.6
+
+
+@helper
+def _overrelax(rng: Words, shape: float, log_before: float) -> float:
+    """A move that keeps the log of a Gamma(shape, 1) variable in its distribution, and tends to cross its centre.
+
+    A variance follows the values that it governs, so plain draws of it creep. Its cube root is nearly normal, and is
+    reflected as one; a Metropolis test makes that exact.
+    """
+    d = shape - 1 / 3
+    root = math.exp((log_before - math.log(d)) / 3)
+    z = (root - 1) * math.sqrt(9 * d)
+    new_z = _REFLECTION * z + math.sqrt(1 - _REFLECTION**2) * normal(rng)
+    new_root = 1 + new_z / math.sqrt(9 * d)
+    log_after = math.log(d) + 3 * math.log(new_root)
+    gain = 0.5 * (new_z * new_z - z * z) + d * (log_after - log_before + root**3 - new_root**3)
+    return log_after if math.log(uniform(rng)) < gain else log_before
 
 
 @Kernel
@@ -69,7 +91,10 @@ def draw_gamma(spec: Ints, chain: Ints, first: int, last: int) -> float:
         generated(spec[PREPARE], chain, site)
         shape, rate = (coefficients[0] + 1) / power, -coefficients[1]
         if 0 < shape < math.inf and 0 < rate < math.inf:
-            log_value = (log_gamma(words_at(chain[RNG]), shape) - math.log(rate)) / power
+            rng, log_rate = words_at(chain[RNG]), math.log(rate)
+            before = power * state[addresses[site] + chain[PLANE]] + log_rate
+            may_creep = spec[SITES] == 1 and shape > _OVERRELAXED_SHAPE and not chain[ADAPTING]
+            log_value = ((_overrelax(rng, shape, before) if may_creep else log_gamma(rng, shape)) - log_rate) / power
             put_log(state, chain[PLANE], addresses[site], log_value if log_value < 690 else 690.0)
         else:
             chain[FAULT] = addresses[site] + 1
