@@ -1,4 +1,4 @@
-"""Forward-backward and Viterbi beside hmmlearn's `scaling` mode. Every call is given a sequence that it has not seen."""
+"""Forward-backward and Viterbi beside hmmlearn's `scaling` mode. Every call gets a new sequence."""
 
 import time
 from pathlib import Path

@@ -55,7 +55,7 @@ class _Joint(ExactAnswer):
 
     def joints(self, scope: Numbers, shape: tuple[int, ...]) -> Numbers:
         distinct, which = np.unique(scope, axis=0, return_inverse=True)
-        return np.stack([_keep(self.table, np.isin(self.elements, row)).reshape(shape) for row in distinct])[which]  # type: ignore[no-any-return]
+        return np.stack([_keep(self.table, np.isin(self.elements, row)).reshape(shape) for row in distinct])[which]
 
     def draw_unknowns(self, size: int, rng: np.random.Generator) -> Numbers:
         cases = rng.choice(self.table.size, size, p=self.table.ravel())

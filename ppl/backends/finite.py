@@ -12,6 +12,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.factors.tables import factor_layouts, factor_tables
 from ppl.ir.arrays import Array
 from ppl.ir.terms import arrays_in
+from ppl.results.posterior import Quantity
 
 
 def finite_part(
@@ -26,20 +27,22 @@ def finite_part(
         if request.targets is None and graph.store.hidden(node.stored).all():
             return _too_many(node)
     for target in request.targets or ():
-        reads = [*arrays_in(target.value.term), *graph.sources(target.value.term)]
-        for node in (node for node in infinite if node.stored in reads):
-            has_moments = target.node and node.law and node.law.moments() and not graph.store.hidden(node.stored).all()
-            if (
-                not has_moments
-                and graph.scope(
-                    target.value.term,
-                    graph.store.instances(target.value.axes),
-                    lambda array, node=node: graph.store.hidden(array) & (array is node.stored),
-                )[1].size
-            ):  # type: ignore[misc]
+        for node in infinite:
+            if _needs_draws(graph, target, node):
                 return _too_many(node)
     pruned = without_barren(graph, frozenset(infinite) | also_drop)
     return next((_too_many(node) for node in pruned.latents if node in infinite), pruned)
+
+
+def _needs_draws(graph: FactorGraph, target: Quantity, node: Variable) -> bool:
+    """Whether `target` depends on a hidden element of `node`, other than for the mean and spread of a gap."""
+    term, hidden = target.value.term, graph.store.hidden
+    if node.stored not in term.arrays and node.stored not in graph.sources(term):
+        return False
+    if target.node and node.law and node.law.moments() and not hidden(node.stored).all():
+        return False
+    points = graph.store.instances(target.value.axes)
+    return bool(graph.scope(term, points, lambda array: hidden(array) & (array is node.stored))[1].size)
 
 
 def _too_many(node: Variable) -> Refusal:
@@ -59,12 +62,9 @@ def maximised(graph: FactorGraph, request: Request) -> list[Variable]:
 def impossible(graph: FactorGraph) -> ImpossibleEvidence:
     for factor in graph.factors:
         for layout, tables in zip(factor_layouts(graph, factor), factor_tables(graph, factor)):
-            is_hopeless = np.isneginf(tables.values.reshape(len(tables.values), -1)).all(axis=1)
-            for place in layout.places[is_hopeless[tables.which]][:1]:
-                return ImpossibleEvidence(
-                    f"{graph.describe(factor, place)} is impossible{_given(graph, arrays_in(factor.term), factor.owner)}",
-                    factor.span,
-                )
+            for place in layout.places[tables.greatest() == -np.inf][:1]:
+                given = _given(graph, arrays_in(factor.term), factor.owner)
+                return ImpossibleEvidence(f"{graph.describe(factor, place)} is impossible{given}", factor.span)
     return ImpossibleEvidence(f"every case is impossible{_given(graph, list(graph.offsets), None)}")
 
 

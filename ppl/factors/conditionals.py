@@ -157,8 +157,8 @@ class Focus:
             return is_settled and self._always_holds(then) and self._always_holds(otherwise)
         if condition.op not in ("lt", "le") or not self.is_positive:
             return False
-        if (test := self._condition_in(condition)) is not None:
-            return all(map(self._always_holds, _cases(condition, test)))
+        if (inner := self._condition_in(condition)) is not None:
+            return all(map(self._always_holds, _cases(condition, inner)))
         # Scaling by a positive number keeps a sign.
         return self._monomial(self.expand(condition.args[1] - condition.args[0])) is not None
 

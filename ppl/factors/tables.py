@@ -45,6 +45,10 @@ class Tables(NamedTuple):
     values: Numbers
     which: Numbers
 
+    def greatest(self) -> Numbers:
+        """Each point's greatest entry."""
+        return np.asarray(self.values.reshape(len(self.values), -1).max(axis=1)[self.which])
+
 
 def lay_out(
     graph: FactorGraph, term: Term, points: Points, among: Callable[[Array], Numbers] | None = None
@@ -84,9 +88,7 @@ def factor_tables(graph: FactorGraph, factor: Factor) -> list[Tables]:
         for tables, layout in zip(found, factor_layouts(graph, factor)):
             tables.values[np.isnan(tables.values)] = -np.inf
             if tables.values.max(initial=0) == np.inf:
-                place = layout.places[
-                    np.isposinf(tables.values).reshape(len(tables.values), -1).any(axis=1)[tables.which].argmax()
-                ]
+                place = layout.places[tables.greatest().argmax()]
                 raise Intractable(f"{graph.describe(factor, place)} has an infinite density", factor.span)
         return found
 

@@ -73,7 +73,7 @@ class ExactAnswer(Answer):
         return Estimates(probs, values)
 
     def _outcomes(self, term: Term, points: Points) -> Iterator[tuple[Numbers, Numbers, Numbers]]:
-        """Places among `points`; at each, the value of `term` in every case of its unknowns; and those cases' chances."""
+        """Places among `points`; at each, the value of `term` in every case of its unknowns; and their chances."""
         for layout in self._layouts(term, points):
             if layout.cells * len(layout.places) > MOST_CELLS:
                 message = f"this depends on {len(layout.shape)} unknowns at once, with {layout.cells:.3g} cases"
@@ -114,7 +114,7 @@ class ExactAnswer(Answer):
         if kept.size:
             operands.append((self.joints(kept[None], tuple(graph.value_ranges(kept)[1].astype(int)))[0], kept))
         arguments = [part for table, elements in operands for part in (table, involved.searchsorted(elements).tolist())]
-        return np.einsum(*arguments, involved.searchsorted(scope).tolist(), optimize=True)  # type: ignore[no-any-return]
+        return np.asarray(np.einsum(*arguments, involved.searchsorted(scope).tolist(), optimize=True))
 
     def _own_tables(self, array: Array, addresses: Numbers) -> Iterator[tuple[Layout, Numbers]]:
         factor = self.graph.program.factor_of[array]

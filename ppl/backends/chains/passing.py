@@ -125,7 +125,7 @@ class Passes:
     def collect(self, mode: int, clamped: dict[int, int] | None = None) -> tuple[Numbers, float]:
         """The beliefs after messages have reached the roots, and the log total."""
         forest, is_scaled = self.forest, mode == SCALED
-        is_strict = self.pairs.least < _MIXES or forest.most_children > 1
+        is_strict = bool(self.pairs.least < _MIXES) or forest.most_children > 1
         faintest = (_least_possible(logs) * forest.most_unary for _, logs, _, _ in self.unary)
         if is_scaled and is_strict and min(self.pairs.least_possible, *faintest, 0) < _FAINTEST:
             return np.zeros(0), np.nan
@@ -188,7 +188,8 @@ class Smoothed(ExactAnswer):
                 (pairs.logs[pairs.links[nodes]] + self._collected[nodes, None, :]).reshape(-1, self._forest.width)
             )[0]
         )
-        return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1)).reshape(nodes.size, self._forest.width, -1)  # type: ignore[no-any-return]
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
+        return np.reshape(weights, (nodes.size, self._forest.width, -1))
 
     def joints(self, scope: Numbers, shape: tuple[int, ...]) -> Numbers:
         nodes, parent = self._forest.elements.searchsorted(scope), self._forest.parent

@@ -137,7 +137,7 @@ def _eliminate(
     may_skip: bool,
     left_out: dict[int, int] | None = None,
 ) -> list[Bucket]:
-    """Smallest bucket first. Where none is small enough, give up, or if `may_skip` leave an unknown out of the block."""
+    """Smallest bucket first. Where none is small enough, give up, or if `may_skip` leave an unknown out."""
     members, times = set(group), left_out or dict.fromkeys(group, 0)
     for scope in ties:
         inside = sorted((unknown for unknown in scope if unknown in members), key=lambda unknown: -times[unknown])
@@ -203,6 +203,7 @@ def _block_step(
         frame.EXTRA: record,
         frame.SECOND_EXTRA: [starts(map(len, blocks)), *packed(buckets), *packed(held), *packed(children), places],
     }
-    description = f"{_names(ground, covered)}: exact draws of {counted(len(blocks), 'block')}, the largest of {max(map(len, blocks)):,} elements"
+    count, largest = counted(len(blocks), "block"), max(map(len, blocks))
+    description = f"{_names(ground, covered)}: exact draws of {count} of up to {largest:,} elements"
     work = 3 * np.diff(places) @ np.array([1 + len(instances) for instances in held]) / len(blocks)
     return Step(description, joint.draw_blocks, len(blocks), fields, scratch=int(places[-1]), work=float(work))

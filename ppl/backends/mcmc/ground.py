@@ -94,7 +94,7 @@ class Ground:
         order = self.scopes.argsort(kind="stable")
         touch_starts = self.scopes[order].searchsorted(np.arange(self.elements.size + 1))
         touches = np.arange(self.widths.size).repeat(self.widths)[order]
-        instances = [functions, np.arange(counts.size).repeat(counts), ranks_within(counts)]
+        instances: list[Field] = [functions, np.arange(counts.size).repeat(counts), ranks_within(counts)]
         lists = [self.scope_starts, self.scopes, touch_starts, touches]
         return [
             self.addresses,

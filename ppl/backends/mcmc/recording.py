@@ -38,7 +38,7 @@ class Track:
 
 
 def tracks_of(graph: FactorGraph, targets: Sequence[Quantity] | None) -> list[Track]:
-    """The targets, and every sampled node, since all must mix. With none, every unknown node and random scalar `let`."""
+    """The targets, or else every unknown node and random scalar `let`; and every sampled node, since all must mix."""
     store, named = graph.store, {target.name: target for target in targets or ()}
     tracks = [Track(graph, target, True) for target in named.values() if target.value.term.is_random]
     for variable in graph.program.variables.values():
@@ -153,7 +153,8 @@ class Recorder:
                 assert draws is not None
                 found = diagnose(draws)
                 if not (track.is_wanted or self._keeps_unasked):
-                    draws, table = None, tally(draws, quantity.value, self.graph)
+                    table = tally(draws, quantity.value, self.graph)
+                    draws = None
             records.append(Record(quantity, track.addresses, found, draws, table))
             must_move = track.node in self._unknown and bool(
                 quantity.variable and quantity.variable.is_continuous and quantity.variable.support != "simplex"

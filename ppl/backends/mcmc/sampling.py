@@ -27,7 +27,7 @@ _NANOSECONDS_PER_OPERATION = 5
 def plan_sampler(
     graph: FactorGraph, request: Request, key: Hashable, step_of: Callable[[Units], Step], blocks_suffice: bool
 ) -> Plan | Refusal:
-    """If `blocks_suffice`, elements that a block draws get no step of their own. `key` tells the method's settings apart."""
+    """If `blocks_suffice`, elements that a block draws get no step of their own. `key` identifies `step_of`."""
     settings, block = driver.Settings.of(request.options), request.options.get("block") or "auto"
     if block not in ("auto", "zeros"):
         raise ModelError(f'`block` is "auto" or "zeros", not {block!r}')
@@ -63,7 +63,7 @@ def plan_sampler(
 
 
 def _deepest_first(graph: FactorGraph) -> list[Variable]:
-    """The first sweep then carries the data up a hierarchy, before its variances can shrink onto the starting values."""
+    """So that one sweep carries the data all the way up a hierarchy."""
     depth: dict[Array, int] = {}
     for group in graph.program.node_groups:
         parents = (parent for array in group for parent in graph.program.parents_of(array))

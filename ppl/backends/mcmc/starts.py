@@ -94,9 +94,9 @@ def _modest(graph: FactorGraph, node: Variable, size: int, rng: np.random.Genera
     if node.support == "simplex":
         starts = graph.store.row_starts(node.axes)
         rows = np.arange(starts.size - 1).repeat(np.diff(starts))
-        return np.exp(y) / np.column_stack([np.bincount(rows, np.exp(column)) for column in y.T])[rows]  # type: ignore[no-any-return]
+        return np.exp(y) / np.column_stack([np.bincount(rows, np.exp(column)) for column in y.T])[rows]
     if high - low < np.inf:
-        return low + np.exp(y) / (1 + np.exp(y)) * (high - low)  # type: ignore[no-any-return]
+        return np.asarray(low + (high - low) / (1 + np.exp(y)))
     return low + np.exp(y) if low > -np.inf else high - np.exp(y) if high < np.inf else y
 
 
@@ -142,8 +142,10 @@ def _first_fault(graph: FactorGraph, chain: Chain) -> str | None:
             value, node = "", factor.owner
             if node and not node.is_vector:
                 number = batch.table(node.value.term, graph.instances(factor).select(slice(place, place + 1)))[0]
-                value = f" = {show_label(as_written(number, node.value, graph.store).item()) if node.domain else show_number(number.item())}"
-            return f"{graph.describe(factor, place)}{value} {'stays impossible' if densities[place] < 0 else 'has an infinite density'}"
+                label = as_written(number, node.value, graph.store).item()
+                value = f" = {show_label(label) if node.domain else show_number(label)}"
+            fault = "stays impossible" if densities[place] < 0 else "has an infinite density"
+            return f"{graph.describe(factor, place)}{value} {fault}"
     return None
 
 

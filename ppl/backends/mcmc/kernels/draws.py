@@ -1,4 +1,4 @@
-"""Steps that draw straight from a conditional. PREPARE leaves its coefficients, or log weights, in the scratch array."""
+"""Steps that draw straight from a conditional. PREPARE leaves its coefficients or log weights in `SCRATCH`."""
 
 from __future__ import annotations
 

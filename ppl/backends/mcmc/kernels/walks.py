@@ -201,6 +201,7 @@ def propose_custom(spec: Ints, chain: Ints, first: int, last: int) -> float:
                 (under, middle) if _proposal(spec[EXTRA], chain, site, _double_of(middle)) >= level else (middle, over)
             )
         before, value, start = state[at], _double_of(over), coordinate(scale, chain, at, at)
+        value = np.floor(value + 0.5) if scale == INTEGER else value
         y = math.log(value) if scale == LOGARITHM else math.log(value / (1 - value)) if scale == LOGIT else value
         generated(spec[PREPARE], chain, site)
         # The proposal is on the value's own scale, so the Jacobians that `try_at` adds are taken away again.
