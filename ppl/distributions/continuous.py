@@ -1,13 +1,28 @@
 """Families over the real line and its intervals."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppl.distributions.family import POSITIVE, REAL, Family, Form, log_gamma_draw, parameter
-from ppl.ir.formulas import absolute, exp, lgamma, log, log1m, log1mexp, log1p, log_beta, softplus, weigh
+from ppl.distributions.tails import log_lower_beta, log_lower_gamma, log_student_cdf, log_upper_gamma
+from ppl.ir.formulas import (
+    absolute,
+    exp,
+    lgamma,
+    log,
+    log1m,
+    log1mexp,
+    log1p_square,
+    log_beta,
+    log_rising,
+    softplus,
+    weigh,
+)
+from ppl.ir.operations import Numbers
 from ppl.ir.terms import ZERO, Term, apply, choose
 
 _LOG_2 = math.log(2)
@@ -20,26 +35,36 @@ _SPREAD = parameter(
 )
 
 
-def _normal(x: Term, mean: Any, precision: Term) -> Term:
+def _normal(x: Term, mean: Term, precision: Term) -> Term:
     return 0.5 * log(precision) - 0.5 * precision * (x - mean) ** 2 - 0.5 * math.log(2 * math.pi)
 
 
-def _normal_cdf(x: Term, mean: Any, precision: Term) -> Term:
+def _normal_cdf(x: Term, mean: Term, precision: Term) -> Term:
     return apply("log_ndtr", (x - mean) * precision**0.5)
 
 
-def _cauchy(x: Term, loc: Any, scale: Term) -> Term:
-    return -log1p(((x - loc) / scale) ** 2) - log(scale) - math.log(math.pi)
+def _cauchy(x: Term, loc: Term, scale: Term) -> Term:
+    return -log1p_square((x - loc) / scale) - log(scale) - math.log(math.pi)
 
 
-def _cauchy_cdf(x: Term, loc: Any, scale: Term) -> Term:
+def _cauchy_cdf(x: Term, loc: Term, scale: Term) -> Term:
     z = (x - loc) / scale
     return log(choose(z < -1, apply("atan", -1 / z) / math.pi, 0.5 + apply("atan", z) / math.pi))
 
 
 def _student(x: Term, df: Term, loc: Term, scale: Term) -> Term:
-    normaliser = lgamma((df + 1) / 2) - lgamma(df / 2) - 0.5 * log(df * math.pi) - log(scale)
-    return normaliser - (df + 1) / 2 * log1p(((x - loc) / scale) ** 2 / df)
+    normaliser = log_rising(df / 2, 0.5) - 0.5 * log(df * math.pi) - log(scale)
+    return normaliser - (df + 1) / 2 * log1p_square((x - loc) / (scale * df**0.5))
+
+
+def _student_draw(rng: np.random.Generator, df: Numbers, loc: Numbers, scale: Numbers) -> Numbers:
+    spread = np.exp(0.5 * (np.log(df / 2) - log_gamma_draw(rng, df / 2)))
+    return np.asarray(loc + scale * spread * rng.standard_normal(df.shape))
+
+
+def _weibull_cdf(x: Term, k: Term, scale: Term) -> Term:
+    log_hazard = k * log(x / scale)
+    return choose(log_hazard < -40, log_hazard, log1mexp(-exp(log_hazard)))
 
 
 def _laplace_cdf(x: Term, loc: Term, scale: Term) -> Term:
@@ -66,13 +91,16 @@ def _by_survival(
     return Family(name, parameters, "positive", log_density, draw, log_cdf, log_survival, moments=moments)
 
 
-def _folded(whole: Family) -> Family:
-    """The half above zero of a symmetric family centred there."""
+def _folded(whole: Family, cdf: Callable[[Term, Term], Term], moments: Any = None) -> Family:
+    """The half above zero of a symmetric family centred there. Its own `cdf` keeps the digits near zero."""
     survival, draw = whole.log_survival, whole.draw
     assert survival is not None and draw is not None
-    return _by_survival(
+    return Family(
         f"Half{whole.name}",
-        whole.parameters[-1],
+        whole.parameters[-1:],
+        "positive",
+        log_cdf=lambda x, spread: log(cdf(x, spread)),
+        moments=moments,
         log_density=lambda x, spread: whole.log_density(x, ZERO, spread) + _LOG_2,
         log_survival=lambda x, spread: survival(x, ZERO, spread) + _LOG_2,
         draw=lambda rng, spread: np.abs(draw(rng, 0, spread)),
@@ -100,16 +128,20 @@ CAUCHY = _symmetric(
 FAMILIES = (
     NORMAL,
     CAUCHY,
-    _folded(NORMAL),
-    _folded(CAUCHY),
+    _folded(
+        NORMAL,
+        lambda x, precision: apply("erf", x * precision**0.5 / math.sqrt(2)),
+        lambda precision: (math.sqrt(2 / math.pi) / precision**0.5, (1 - 2 / math.pi) / precision),
+    ),
+    _folded(CAUCHY, lambda x, scale: 2 / math.pi * apply("atan", x / scale)),
     _symmetric(
         "StudentT",
         parameter("df", POSITIVE),
         _LOCATION,
         _SCALE,
         log_density=_student,
-        log_cdf=lambda x, df, loc, scale: log(apply("stdtr", df, (x - loc) / scale)),
-        draw=lambda rng, df, loc, scale: loc + scale * rng.standard_t(df),
+        log_cdf=lambda x, df, loc, scale: log_student_cdf(df, (x - loc) / scale),
+        draw=_student_draw,
         moments=lambda df, loc, scale: (
             choose(df > 1, loc, math.nan),
             choose(df > 2, scale**2 * df / (df - 2), math.inf),
@@ -152,8 +184,8 @@ FAMILIES = (
         "positive",
         lambda x, shape, rate: shape * log(rate) - lgamma(shape) + weigh(shape - 1, log(x)) - rate * x,
         lambda rng, shape, rate: np.exp(log_gamma_draw(rng, shape)) / rate,
-        lambda x, shape, rate: log(apply("gammainc", shape, rate * x)),
-        lambda x, shape, rate: log(apply("gammaincc", shape, rate * x)),
+        lambda x, shape, rate: log_lower_gamma(shape, rate * x),
+        lambda x, shape, rate: log_upper_gamma(shape, rate * x),
         moments=lambda shape, rate: (shape / rate, shape / rate**2),
     ),
     Family(
@@ -162,8 +194,12 @@ FAMILIES = (
         "positive",
         lambda x, shape, scale: shape * log(scale) - lgamma(shape) - (shape + 1) * log(x) - scale / x,
         lambda rng, shape, scale: scale * np.exp(-log_gamma_draw(rng, shape)),
-        lambda x, shape, scale: log(apply("gammaincc", shape, scale / x)),
-        lambda x, shape, scale: log(apply("gammainc", shape, scale / x)),
+        lambda x, shape, scale: log_upper_gamma(shape, scale / x),
+        lambda x, shape, scale: log_lower_gamma(shape, scale / x),
+        moments=lambda shape, scale: (
+            choose(shape > 1, scale / (shape - 1), math.inf),
+            choose(shape > 2, (scale / (shape - 1)) ** 2 / (shape - 2), math.inf),
+        ),
     ),
     _by_survival(
         "Exponential",
@@ -173,10 +209,11 @@ FAMILIES = (
         draw=lambda rng, rate: rng.exponential(1 / rate),
         moments=lambda rate: (1 / rate, rate**-2),
     ),
-    _by_survival(
+    Family(
         "Weibull",
-        _SHAPE,
-        _SCALE,
+        (_SHAPE, _SCALE),
+        "positive",
+        log_cdf=_weibull_cdf,
         log_density=lambda x, k, scale: log(k) - k * log(scale) + weigh(k - 1, log(x)) - (x / scale) ** k,
         log_survival=lambda x, k, scale: -((x / scale) ** k),
         draw=lambda rng, k, scale: scale * rng.weibull(k),
@@ -193,6 +230,10 @@ FAMILIES = (
             log_density=lambda x, shape, scale: log(shape) + shape * log(scale) - (shape + 1) * log(x),
             log_survival=lambda x, shape, scale: shape * (log(scale) - log(x)),
             draw=lambda rng, shape, scale: scale * (1 + rng.pareto(shape)),
+            moments=lambda shape, scale: (
+                choose(shape > 1, shape * scale / (shape - 1), math.inf),
+                choose(shape > 2, (scale / (shape - 1)) ** 2 * shape / (shape - 2), math.inf),
+            ),
         ),
         ends=lambda shape, scale: (scale, math.inf),
     ),
@@ -202,8 +243,8 @@ FAMILIES = (
         "unit",
         lambda x, a, b: weigh(a - 1, log(x)) + weigh(b - 1, log1m(x)) - log_beta(a, b),
         lambda rng, a, b: 1 / (1 + np.exp(log_gamma_draw(rng, b) - log_gamma_draw(rng, a))),
-        lambda x, a, b: log(apply("betainc", a, b, x)),
-        lambda x, a, b: log(apply("betainc", b, a, 1 - x)),
+        lambda x, a, b: log_lower_beta(a, b, x, 1 - x),
+        lambda x, a, b: log_lower_beta(b, a, 1 - x, x),
         moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
     ),
     Family(

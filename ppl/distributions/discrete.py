@@ -1,5 +1,7 @@
 """Families over Booleans, categories and counts."""
 
+from functools import partial
+
 import numpy as np
 
 from ppl.distributions.family import (
@@ -15,6 +17,7 @@ from ppl.distributions.family import (
     Form,
     parameter,
 )
+from ppl.distributions.tails import log_lower_beta, log_lower_gamma, log_upper_gamma
 from ppl.ir.formulas import (
     Vector,
     exp,
@@ -22,16 +25,15 @@ from ppl.ir.formulas import (
     log,
     log1m,
     log1mexp,
-    log_beta,
     log_choose,
+    log_rising,
     log_sum_exp,
-    sigmoid,
     softplus,
     sum_over,
     weigh,
 )
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import Term, apply, cast, choose
+from ppl.ir.terms import Term, apply, cast, choose, unfolded
 
 # NumPy's generator refuses larger rates.
 _LARGEST_RATE = 1e18
@@ -41,7 +43,8 @@ def softmax(logits: Vector) -> Vector:
     return Vector(logits.over, logits.size, exp(logits.term - log_sum_exp(logits.over, logits.size, logits.term)))
 
 
-_P = parameter("p", PROBABILITY, logit=Form(ANY, sigmoid))
+_sigmoid = partial(unfolded, "sigmoid")
+_P = parameter("p", PROBABILITY, logit=Form(ANY, _sigmoid))
 TRIALS = parameter("n", COUNT)
 WEIGHTS = parameter("p", SIMPLEX, rank=1, logits=Form(ANY, softmax))
 
@@ -56,7 +59,7 @@ def _categorical_draw(rng: np.random.Generator, p: Numbers) -> Numbers:
 
 
 def _negative_binomial(x: Term, n: Term, p: Term) -> Term:
-    return lgamma(x + n) - lgamma(n) - lgamma(x + 1) + n * log(p) + weigh(x, log1m(p))
+    return log_rising(n, x) - lgamma(x + 1) + n * log(p) + weigh(x, log1m(p))
 
 
 def _ordered_logistic(x: Term, eta: Term, cuts: Vector) -> Term:
@@ -123,26 +126,26 @@ FAMILIES = (
         "count",
         lambda x, n, p: log_choose(n, x) + weigh(x, log(p)) + weigh(n - x, log1m(p)),
         lambda rng, n, p: rng.binomial(n.astype(np.int64), p),
-        lambda x, n, p: log(apply("betainc", n - x, x + 1, 1 - p)),
-        lambda x, n, p: log(apply("betainc", x + 1, n - x, p)),
+        lambda x, n, p: log_lower_beta(n - x, x + 1, 1 - p, p),
+        lambda x, n, p: log_lower_beta(x + 1, n - x, p, 1 - p),
         ends=lambda n, p: (0, n),
     ),
     Family(
         "BetaBinomial",
         (TRIALS, parameter("a", POSITIVE), parameter("b", POSITIVE)),
         "count",
-        lambda x, n, a, b: log_choose(n, x) + log_beta(x + a, n - x + b) - log_beta(a, b),
+        lambda x, n, a, b: log_choose(n, x) + log_rising(a, x) + log_rising(b, n - x) - log_rising(a + b, n),
         lambda rng, n, a, b: rng.binomial(n.astype(np.int64), rng.beta(a, b)),
         ends=lambda n, a, b: (0, n),
     ),
     Family(
         "Poisson",
-        (parameter("rate", NONNEGATIVE, log_rate=Form(ANY, exp)),),
+        (parameter("rate", NONNEGATIVE, log_rate=Form(ANY, partial(unfolded, "exp"))),),
         "count",
         lambda x, rate: weigh(x, log(rate)) - rate - lgamma(x + 1),
         _poisson_draw,
-        lambda x, rate: log(apply("gammaincc", x + 1, rate)),
-        lambda x, rate: log(apply("gammainc", x + 1, rate)),
+        lambda x, rate: log_upper_gamma(x + 1, rate),
+        lambda x, rate: log_lower_gamma(x + 1, rate),
         moments=lambda rate: (rate, rate),
     ),
     Family(
@@ -161,13 +164,13 @@ FAMILIES = (
         "count",
         _negative_binomial,
         lambda rng, n, p: _poisson_draw(rng, rng.gamma(n, (1 - p) / p)),
-        lambda x, n, p: log(apply("betainc", n, x + 1, p)),
-        lambda x, n, p: log(apply("betainc", x + 1, n, 1 - p)),
+        lambda x, n, p: log_lower_beta(n, x + 1, p, 1 - p),
+        lambda x, n, p: log_lower_beta(x + 1, n, 1 - p, p),
         moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
         variants=(
             (
                 (parameter("mean", NONNEGATIVE), parameter("dispersion", POSITIVE)),
-                lambda mean, dispersion: (dispersion, sigmoid(log(dispersion) - log(mean))),
+                lambda mean, dispersion: (dispersion, _sigmoid(log(dispersion) - log(mean))),
             ),
         ),
     ),

@@ -20,16 +20,15 @@ from ppl.ir.evaluate import Points
 from ppl.ir.formulas import (
     Matrix,
     Vector,
-    exp,
     floor,
     is_whole,
-    log,
     log_difference,
+    log_sum_exp,
     maximum,
     minimum,
     require,
-    sum_over,
 )
+from ppl.ir.formulas import or_impossible as or_impossible
 from ppl.ir.intervals import typed_bounds
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import FALSE, IMPOSSIBLE, TRUE, Term, choose, const
@@ -37,10 +36,8 @@ from ppl.ir.terms import FALSE, IMPOSSIBLE, TRUE, Term, choose, const
 Argument = Term | Vector | Matrix
 _REJECTION_ROUNDS = 12
 _BISECTIONS = 64
-
-
-def or_impossible(log_density: Term) -> Term:
-    return choose(log_density.equals(log_density), log_density, IMPOSSIBLE)
+_DRAWN_WITHIN = {"real": (-1 / TINY, 1 / TINY), "positive": (TINY, 1 / TINY)}
+_DRAWN_WITHIN |= dict.fromkeys(("unit", "simplex"), (TINY, NEARLY_ONE))
 
 
 def at_most(x: Term, y: Term) -> Term:
@@ -108,12 +105,9 @@ class Law(ABC):
 
     def _log_tail_inside(self, x: Term, upper: bool) -> Term:
         low, high = (terms.cast(end, "int") for end in self.ends())
-
-        def share(k: Term) -> Term:
-            value = low + k
-            return choose(value > x if upper else value <= x, exp(or_impossible(self.log_density(value))), 0)
-
-        return log(sum_over(terms.cast(high - low + 1, "int"), share))
+        k = terms.index("k")
+        share = choose(low + k > x if upper else low + k <= x, or_impossible(self.log_density(low + k)), IMPOSSIBLE)
+        return log_sum_exp(k, terms.cast(high - low + 1, "int"), share)
 
     def log_at_least(self, x: Term) -> Term:
         return self.log_tail(self._just_below(x), upper=True)
@@ -134,7 +128,8 @@ class Law(ABC):
 
 
 def _less(x: Term, y: Term) -> Term:
-    return FALSE if terms.is_const(y, -math.inf) else TRUE if terms.is_const(y, math.inf) else x < y
+    """An unknown is finite, but a bound from the data need not be."""
+    return FALSE if terms.is_const(y, -math.inf) else TRUE if terms.is_const(y, math.inf) and x.is_random else x < y
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,8 +183,8 @@ class Basic(Law):
             usable = usable & ~np.isnan(values).any(axis=tuple(range(1, values.ndim)))
         with np.errstate(all="ignore"):
             drawn = self.family.draw(rng, *(values[usable] for values in arguments))
-        if self.support in ("positive", "unit", "simplex"):
-            drawn = np.clip(drawn, TINY, 1 / TINY if self.support == "positive" else NEARLY_ONE)
+        if self.support in _DRAWN_WITHIN:
+            drawn = np.clip(drawn, *_DRAWN_WITHIN[self.support])
         result = np.full((len(points), *drawn.shape[1:]), np.nan)
         result[usable] = drawn
         return result
@@ -289,6 +284,12 @@ class _Limited(Law):
     lower: Term = IMPOSSIBLE
     upper: Term = -IMPOSSIBLE
 
+    def __post_init__(self) -> None:
+        """The bounds on whole numbers are rounded inwards."""
+        for name, rounding in (("lower", "ceil"), ("upper", "floor")):
+            if self.is_discrete and getattr(self, name).kind == "real":
+                object.__setattr__(self, name, terms.apply(rounding, getattr(self, name)))
+
     @property
     def support(self) -> Support:
         return self.inner.support
@@ -359,6 +360,8 @@ class Censored(_Limited):
         is_right = self.right | (FALSE if terms.is_const(self.upper, math.inf) else x >= self.upper)
         density = choose(is_left, self.inner.log_tail(x, upper=False), self.inner.log_density(x))
         density = choose(is_right, self.inner.log_at_least(x), density)
+        if self.is_discrete:
+            density = choose(_less(self.lower, self.upper), density, 0.0) + require(is_whole(x))
         return density + require(at_most(self.lower, x) & at_most(x, self.upper))
 
     def _log_tail_inside(self, x: Term, upper: bool) -> Term:

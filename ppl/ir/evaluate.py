@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -80,14 +80,14 @@ class Points:
 
     def fold(self, term: Term, bodies: Callable[[Points], tuple[Numbers, ...]], count: int = 1) -> list[Numbers]:
         """Reduce `count` bodies as the reduction `term` does, a chunk of its range at a time."""
-        join, empty = OPERATIONS[REDUCTIONS[term.op][0]], empty_value(term)
+        join, empty = cast(np.ufunc, OPERATIONS[REDUCTIONS[term.op][0]]), empty_value(term)
         sizes = self.value(term.args[0])
         longest, step = int(sizes.max(initial=0)), max(1, CHUNK_CELLS // max(1, int(np.prod(self.shape))))
         results = [np.asarray(empty)] * count
         for start in range(0, longest, step):
             inner = self.inside(term.value, np.arange(start, min(start + step, longest)))
             live = inner.indices[term.value] < sizes
-            parts = [join.reduce(np.where(live, body, empty), axis=0) for body in bodies(inner)]  # type: ignore[attr-defined]
+            parts = [join.reduce(np.where(live, body, empty), axis=0) for body in bodies(inner)]
             results = [join(result, part) for result, part in zip(results, parts)]
         return results
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ppl.ir.terms import Operand, Term, apply, choose, index, reduce, substitute
+from ppl.ir.terms import IMPOSSIBLE, Operand, Term, apply, choose, index, reduce, substitute
 
 exp = partial(apply, "exp")
 log = partial(apply, "log")
@@ -26,6 +26,15 @@ def is_whole(x: Term) -> Term:
     return floor(x).equals(x) if x.kind == "real" else x.equals(x)
 
 
+def or_impossible(log_density: Term) -> Term:
+    return choose(log_density.equals(log_density), log_density, IMPOSSIBLE)
+
+
+def log1p_square(x: Term) -> Term:
+    """log(1 + x^2), even where the square overflows."""
+    return choose(absolute(x) < 1e150, log1p(x**2), 2 * log(absolute(x)))
+
+
 def log1mexp(x: Term) -> Term:
     """log(1 - exp(x))"""
     return choose(x > -math.log(2), log(-apply("expm1", x)), log1m(exp(x)))
@@ -38,6 +47,12 @@ def log_difference(larger: Term, smaller: Term) -> Term:
 
 def log_beta(a: Term, b: Term) -> Term:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+
+def log_rising(a: Term, steps: Operand) -> Term:
+    """lgamma(a + steps) - lgamma(a). For a large `a` those would cancel, so it is by Stirling's formula."""
+    stirling = (a - 0.5) * log1p(steps / a) + steps * (log(a + steps) - 1 - 1 / (12 * a * (a + steps)))
+    return choose(a < 1e4, lgamma(a + steps) - lgamma(a), stirling)
 
 
 def log_choose(n: Term, k: Term) -> Term:

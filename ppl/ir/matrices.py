@@ -24,7 +24,9 @@ def _lower_inverse(matrix: Numbers) -> Numbers:
 
 def _stationary(matrix: Numbers) -> Numbers:
     """Every row is the one distribution that `matrix` leaves unchanged."""
-    system = np.eye(len(matrix)) - matrix + 1
+    # Only the moves between states are used, at their own scale, since 1 - matrix[i, i] loses rare ones.
+    moves = matrix - np.diag(matrix.diagonal())
+    system = (np.diag(moves.sum(axis=1)) - moves) / (moves.max() or 1) + 1
     if np.linalg.matrix_rank(system) < len(matrix):
         raise np.linalg.LinAlgError
     return np.broadcast_to(np.maximum(np.linalg.solve(system.T, np.ones(len(matrix))), 0), matrix.shape)

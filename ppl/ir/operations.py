@@ -26,7 +26,7 @@ def _to_int(x: Any) -> Any:
 
 
 # Functions that generated code also takes from SciPy.
-SPECIAL = ("log_ndtr", "gammainc", "gammaincc", "betainc", "stdtr")
+SPECIAL = ("log_ndtr", "gammainc", "gammaincc", "betainc", "betaincc", "stdtr")
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -54,7 +54,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.logaddexp(0, x),
     "log1m": lambda x: np.log1p(-x),
-    "lgamma": _special("gammaln"),
+    # Minus infinity is read as a pole, as C reads it.
+    "lgamma": lambda x: _special("gammaln")(np.where(x == -np.inf, 0.0, x)),
     "erf": _special("erf"),
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "floor", "ceil")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ class Read(NamedTuple):
 
     @property
     def array(self) -> Array:
-        return self.load.value  # type: ignore[no-any-return]
+        array: Array = self.load.value
+        return array
 
     @property
     def address(self) -> Term:
@@ -64,7 +66,8 @@ def _either(first: Term | None, second: Term) -> Term:
     return TRUE if first is TRUE or second is TRUE or first is ~second else first | second
 
 
-class Spans(NamedTuple):
+@dataclass(frozen=True)
+class Spans:
     """Instance `instances[k]` may read any address from `first[k]` to `last[k]`."""
 
     instances: Numbers

@@ -135,7 +135,8 @@ def const(value: Operand) -> Term:
         return _make("const", (), "bool", bool(value))
     if isinstance(value, int | np.integer) and abs(value) <= LARGEST_INTEGER:
         return _make("const", (), "int", int(value))
-    return _make("const", (), "real", math.nan if math.isnan(value) else float(value))
+    # The two zeros are equal as keys, so only the positive one is ever kept.
+    return _make("const", (), "real", math.nan if math.isnan(value) else float(value) + 0.0)
 
 
 TRUE, FALSE, ZERO, ONE = const(True), const(False), const(0), const(1)
@@ -211,6 +212,11 @@ def apply(op: str, *operands: Operand) -> Term:
     return _make(op, args, kind) if simpler is None else simpler
 
 
+def unfolded(op: str, x: Term) -> Term:
+    """A real function of `x`, kept as such even for a constant, so that a logarithm can still undo it."""
+    return _make(op, (cast(x, "real"),), "real") if x.op == "const" else apply(op, x)
+
+
 def _simplify(op: str, x: Term, y: Term = FALSE, *_: Term) -> Term | None:
     match op:
         case "add" if is_const(x, 0):
@@ -219,6 +225,8 @@ def _simplify(op: str, x: Term, y: Term = FALSE, *_: Term) -> Term | None:
             return x
         case "sub" if is_const(x, 0):
             return -y
+        case "sub" if is_const(x, 1) and y.op == "sigmoid":
+            return unfolded("sigmoid", -y.args[0])
         case "mul" | "weigh" if is_const(x, 1):
             return y
         case "mul" | "div" | "pow" | "weigh" if is_const(y, 1):
@@ -267,11 +275,13 @@ def is_nonnegative(term: Term) -> bool:
             return bool(term.value >= 0)
         case "load":
             return bool(term.value.bounds[0] >= 0)
+        case "index":
+            return term.kind == "int"
         case "add" | "mul" | "div" | "real":
             return all(map(is_nonnegative, term.args))
         case "pow":
             return is_nonnegative(term.args[0]) or (term.args[1].op == "const" and term.args[1].value % 2 != 1)
-    return term.kind == "bool" or term.op in ("index", "exp", "abs", "sigmoid", "softplus")
+    return term.kind == "bool" or term.op in ("exp", "abs", "sigmoid", "softplus")
 
 
 def reduce(op: str, over: Term, size: Term, body: Term) -> Term:

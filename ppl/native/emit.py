@@ -71,6 +71,9 @@ class _Writer:
     def forget(self, is_stale: Callable[[Term], bool]) -> None:
         self.known = {term: name for term, name in self.known.items() if not is_stale(term)}
 
+    def forget_reads(self, written: set[Array]) -> None:
+        self.forget(lambda term: not written.isdisjoint(term.arrays))
+
     # Memory.
 
     def base(self, slot: Slot) -> str:
@@ -168,7 +171,7 @@ class _Writer:
         """What the body uses and does not change is worked out before it."""
         limit, number = self.value(size), next(self.names)
         counter = self.write("alloca i64", self.entry)
-        self.forget(lambda term: not written.isdisjoint(term.arrays))
+        self.forget_reads(written)
 
         def is_steady(term: Term) -> bool:
             is_bound = over not in term.indices and all(index in self.known for index in term.indices)
@@ -225,7 +228,7 @@ class _Writer:
                     function, operand = array.source
                     passed = f"ptr {self.pointer(operand, address)}, ptr {self.pointer(array, address)}"
                     self.write(f"call double {self.base(function)}({passed}, i64 {self.value(array.axes[-1].size)})")
-            self.forget(lambda term, written=written: not written.isdisjoint(term.arrays))  # type: ignore[misc]
+            self.forget_reads(written)
 
 
 def _nested(statements: Sequence[Statement]) -> Iterator[Statement]:

@@ -83,7 +83,8 @@ def operate(write: Write, op: str, kind: Kind, x: str, y: str = "") -> str:
             return select(real("eq", x, _ZERO), _ZERO, real("mul", x, y))
         case "mod":
             rest = write(f"frem double {x}, {y}")
-            return select(real("lt", real("mul", rest, y), _ZERO), real("add", rest, y), rest)
+            has_other_sign = real("lt", select(real("lt", y, _ZERO), real("neg", rest), rest), _ZERO)
+            return select(has_other_sign, real("add", rest, y), rest)
         case "log1m":
             return real("log1p", real("neg", x))
         case "sigmoid":

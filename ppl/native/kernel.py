@@ -24,6 +24,7 @@ from ppl.progress import announce
 
 P = ParamSpec("P")
 POINTERS = {"Doubles": np.float64, "Ints": np.int64, "Words": np.uint64}
+_NUMBERS: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double}
 
 ENTRY = "kernel"
 _building = threading.Lock()
@@ -35,6 +36,8 @@ class Kernel(Generic[P]):
     def __init__(self, function: Callable[P, float], variant: object = "") -> None:
         self.function, self.name = function, f"{function.__module__}.{function.__name__}{variant}"
         self.kinds: list[str] = [kind for name, kind in function.__annotations__.items() if name != "return"]
+        # Taken on import, or an edit made later would label the old code as the new.
+        self._source = _source_digest(function.__module__)
 
     def __call__(self, *arguments: P.args, **_: P.kwargs) -> float:
         """Runs without the interpreter's lock."""
@@ -48,7 +51,7 @@ class Kernel(Generic[P]):
 
     @cached_property
     def _callable(self) -> Any:
-        types = [{"int": ctypes.c_int64, "float": ctypes.c_double}.get(kind, ctypes.c_void_p) for kind in self.kinds]
+        types = [_NUMBERS.get(kind, ctypes.c_void_p) for kind in self.kinds]
         return ctypes.CFUNCTYPE(ctypes.c_double, *types)(self.address)
 
     @property
@@ -60,7 +63,9 @@ class Kernel(Generic[P]):
     def _loaded(self) -> tuple[Any, int]:
         from ppl.native import machine
 
-        stamp = f"{self.name} {_source_digest(self.function.__module__)} {machine.processor()} {sys.platform}"
+        # Numbers are compiled in, and may have been imported from any folder.
+        numbers = {name: value for name, value in self.function.__globals__.items() if isinstance(value, int | float)}
+        stamp = f"{self.name} {self._source} {numbers} {machine.processor()} {sys.platform}"
         path = cache_folder() / "kernels" / f"{self.function.__name__}-{_digest(stamp.encode()).hex()[:24]}"
         code = _read(path)
         if code is None:
@@ -79,25 +84,27 @@ def _digest(content: bytes) -> bytes:
 
 @cache
 def _source_digest(module: str) -> str:
-    """Covers the kernel's own folder and this one, which hold every helper and constant that it may use."""
+    """Covers the kernel's own folder and this one, which hold every helper that it may use."""
     folders = {Path(sys.modules[module].__file__ or "").parent, Path(__file__).parent}
-    return _digest(
-        b"".join(path.read_bytes() for folder in sorted(folders) for path in sorted(folder.glob("*.py")))
-    ).hex()
+    paths = [path for folder in sorted(folders) for path in sorted(folder.glob("[!.]*.py"))]
+    return _digest(b"".join(path.read_bytes() for path in paths)).hex()
 
 
 def _read(path: Path) -> bytes | None:
     with suppress(OSError):
         content = path.read_bytes()
-        if _digest(content[32:]) == content[:32]:
+        if _digest(path.name.encode() + content[32:]) == content[:32]:
             return content[32:]
     return None
 
 
 def _write(path: Path, code: bytes) -> None:
     """A cache that cannot be written only costs time."""
-    with suppress(OSError):
+    unfinished = path.with_suffix(f".{os.getpid()}")
+    try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        unfinished = path.with_suffix(f".{os.getpid()}")
-        unfinished.write_bytes(_digest(code) + code)
+        unfinished.write_bytes(_digest(path.name.encode() + code) + code)
         unfinished.replace(path)
+    except OSError:
+        with suppress(OSError):
+            unfinished.unlink()

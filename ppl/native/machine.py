@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import threading
 from collections.abc import Collection
 from functools import cache, lru_cache
@@ -20,8 +21,9 @@ def processor() -> tuple[str, str]:
     """The name and the features to compile for. `PPL_CPU=generic` holds code to the base instruction set."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    if name := os.environ.get("PPL_CPU"):
-        return name, ""
+    # No other name is passed on, since LLVM ends the process over one that it does not know.
+    if os.environ.get("PPL_CPU") == "generic":
+        return "generic", ""
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
@@ -79,8 +81,6 @@ def special_address(name: str) -> int:
     for key, capsule in cython_special.__pyx_capi__.items():
         signature = capsule_name(capsule)
         is_named = key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name
-        if is_named and set(signature.split(b", int __pyx")[0].replace(b"(", b"").replace(b",", b"").split()) == {
-            b"double"
-        }:
+        if is_named and re.match(rb"double \((double, )+int\b", signature):
             return int(capsule_pointer(capsule, signature))
     raise RuntimeError(f"this SciPy does not export {name}")

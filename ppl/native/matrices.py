@@ -45,6 +45,20 @@ def lower_inverse(matrix: Doubles, result: Doubles, n: int) -> float:
     return 0.0
 
 
+@helper
+def _all_reach(moves: Doubles, n: int, root: int) -> bool:
+    """Whether every state before `root` can reach it. Its column is overwritten."""
+    for _ in range(root):
+        for i in range(root):
+            for j in range(root):
+                if moves[i * n + j] > 0 and moves[j * n + root] > 0:
+                    moves[i * n + root] = 1.0
+    reached = 0
+    for i in range(root):
+        reached += moves[i * n + root] > 0
+    return reached == root
+
+
 @Kernel
 def stationary(matrix: Doubles, result: Doubles, n: int) -> float:
     """The distribution that a transition matrix leaves unchanged, in the first row of `result`.
@@ -66,6 +80,8 @@ def stationary(matrix: Doubles, result: Doubles, n: int) -> float:
             result[i * n + last] /= leaving
             for j in range(last):
                 result[i * n + j] += result[i * n + last] * result[last * n + j]
+    if not _all_reach(result, n, root):
+        return _fail(result, n)
     total = 0.0
     for j in range(n):
         weight = 1.0 if j == root else 0.0

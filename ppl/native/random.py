@@ -69,6 +69,9 @@ def normal(rng: Words) -> float:
 @helper
 def log_gamma(rng: Words, shape: float) -> float:
     """The logarithm of a Gamma(shape, 1) draw, by Marsaglia and Tsang's method."""
+    if not shape > 0:
+        # Nothing would ever be accepted.
+        return math.nan
     boost = math.log(uniform(rng)) / shape if shape < 1 else 0.0
     d = (shape + 1 if shape < 1 else shape) - 1 / 3
     c = 1 / math.sqrt(9 * d)

@@ -35,46 +35,61 @@ def _normal_scores(size: int) -> Numbers:
     return np.concatenate([lower, -lower[-2::-1]])
 
 
+class _Workspace:
+    """Room to diagnose rows of `halves` runs of `n` finite draws."""
+
+    def __init__(self, halves: int, n: int) -> None:
+        self.halves, self.n, self.size = halves, n, halves * n
+        self.mask = (1 << self.size.bit_length()) - 1
+        self.series, self.spare = np.empty((kernels.SERIES + 2) * self.size), np.empty(2 * self.size, np.int64)
+        self.unknown = np.full(kernels.SERIES * n, -1.0)
+
+    def diagnose(self, rows: Numbers, out: Numbers) -> None:
+        keys = np.empty_like(rows)
+        kernels.tag(rows, len(rows), self.size, self.mask, keys, keys.view(np.int64))
+        keys.sort(axis=1)
+        self._run(rows, keys.view(np.int64), self.unknown, out)
+        for slow in np.flatnonzero((out[:, kernels.ESS_BULK :] == kernels.TOO_SLOW).any(axis=1)):
+            self._diagnose_any(rows[slow : slow + 1], out[slow])
+
+    def _diagnose_any(self, row: Numbers, out: Numbers) -> None:
+        """By an exact sort and a Fourier transform, whose time does not depend on the draws."""
+        order = row.argsort(axis=1)
+        self._run(row, order, self.unknown, out)
+        if (out[kernels.ESS_BULK :] == kernels.TOO_SLOW).any():
+            runs = self.series[: kernels.SERIES * self.size].reshape(-1, self.halves, self.n)
+            with np.errstate(all="ignore"):
+                spectrum = (np.abs(np.fft.rfft(runs, 2 * self.n)) ** 2).mean(axis=1)
+                self._run(row, order, np.fft.irfft(spectrum)[:, : self.n] / self.n, out)
+
+    def _run(self, rows: Numbers, keys: Numbers, known: Numbers, out: Numbers) -> None:
+        scores = _normal_scores(self.size)
+        kernels.diagnose(
+            rows, keys, self.mask, len(rows), self.halves, self.n, scores, known, self.series, self.spare, out
+        )
+
+
 def diagnose(draws: Numbers) -> Diagnostics:
     """`draws` has shape (elements, chains, draws)."""
     count, chains, length = draws.shape
-    found = np.full((count, kernels.FIELDS), np.nan)
-    n, halves = length // 2, 2 * chains
-    size, mask = n * halves, (1 << (n * halves).bit_length()) - 1
-    step = max(1, _CELLS_AT_ONCE // max(1, size))
-    work, spare, unknown = (
-        np.empty((kernels.SERIES + 2) * size),
-        np.empty(2 * size, np.int64),
-        np.full(kernels.SERIES * n, -1.0),
-    )
-
-    def run(rows: Numbers, known: Numbers, out: Numbers) -> None:
-        keys = np.empty_like(rows)
-        kernels.tag(rows, len(rows), size, mask, keys, keys.view(np.int64))
-        keys.sort(axis=1)
-        kernels.diagnose(
-            rows, keys.view(np.int64), mask, len(rows), halves, n, _normal_scores(size), known, work, spare, out
-        )
-
+    found, room = np.full((count, kernels.FIELDS), np.nan), _Workspace(2 * chains, length // 2)
+    step = max(1, _CELLS_AT_ONCE // max(1, room.size))
     for first in range(0, count if length >= _FEWEST_DRAWS else 0, step):
-        part = draws[first : first + step]
-        rows = np.ascontiguousarray(np.delete(part, n, axis=2) if length % 2 else part, dtype=np.float64).reshape(
-            -1, size
-        )
-        is_finite = np.isfinite(rows.sum(axis=1))
-        rows = rows if is_finite.all() else np.where(is_finite[:, None], rows, 0.0)
-        out = found[first : first + step]
-        run(rows, unknown, out)
-        for slow in np.flatnonzero((out[:, kernels.ESS_BULK :] == kernels.TOO_SLOW).any(axis=1)):
-            run(rows[slow : slow + 1], unknown, out[slow])
-            spectrum = np.abs(np.fft.rfft(work[: kernels.SERIES * size].reshape(-1, halves, n), 2 * n)) ** 2
-            run(rows[slow : slow + 1], np.fft.irfft(spectrum.mean(axis=1))[:, :n] / n, out[slow])
+        part, out = draws[first : first + step], found[first : first + step]
+        part = np.delete(part, room.n, axis=2) if length % 2 else part
+        rows = np.ascontiguousarray(part, dtype=np.float64).reshape(-1, room.size)
+        is_finite = np.isfinite(rows).all(axis=1)
+        room.diagnose(rows if is_finite.all() else np.where(is_finite[:, None], rows, 0.0), out)
         out[~is_finite] = np.nan
     mean, sd, r_hat, bulk, low, high, for_mean = found.T
-    if length % 2 or np.isnan(mean).any():
-        with np.errstate(all="ignore"):
-            mean, sd = draws.mean(axis=(1, 2)), draws.std(axis=(1, 2), ddof=int(chains * length > 1))
-    return Diagnostics(mean, sd, sd / np.sqrt(for_mean), bulk, np.minimum(low, high), r_hat)
+    with np.errstate(all="ignore"):
+        if length % 2 or np.isnan(mean).any():
+            # Measured from a draw, so that one that never moves has no spread at all.
+            origin = np.nan_to_num(draws[:, :1, :1].astype(np.float64), posinf=0, neginf=0)
+            gaps = draws - origin
+            mean = origin.ravel() + gaps.mean(axis=(1, 2))
+            sd = gaps.std(axis=(1, 2), ddof=int(chains * length > 1))
+        return Diagnostics(mean, sd, sd / np.sqrt(for_mean), bulk, np.minimum(low, high), r_hat)
 
 
 class RunningSummary:

@@ -31,7 +31,7 @@ def r_hat_limit(ess: Numbers, quantities: int, chains: int) -> Numbers:
     """What chance gives the worst of this many quantities, since the half-chains' scatter is chi-squared."""
     freedom, z = 2 * chains - 1, NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * quantities))
     ratio = (1 - 2 / (9 * freedom) + z * (2 / (9 * freedom)) ** 0.5) ** 3
-    return np.clip(np.sqrt(1 + ratio * 2 * chains / ess), _ALWAYS_FINE_R_HAT, WORST_R_HAT)  # type: ignore[no-any-return]
+    return np.asarray(np.clip(np.sqrt(1 + ratio * 2 * chains / ess), _ALWAYS_FINE_R_HAT, WORST_R_HAT))
 
 
 def worst_element(
@@ -47,19 +47,20 @@ def worst_element(
         return at, "slow", "has too few draws to check", 2.0
     disagreement = np.where(is_still, 0, found.r_hat - r_hat_limit(ess, quantities, chains))
     if np.any(disagreement > 0) and (found.r_hat[np.nanargmax(disagreement)] > WORST_R_HAT or ess.min() >= LEAST_ESS):
-        at = np.nanargmax(disagreement)
+        at = int(np.nanargmax(disagreement))
         kind = "apart" if found.r_hat[at] > 1.2 else "slow"
         return at, kind, f"has R-hat {found.r_hat[at]:.3g}", max(2.0, LEAST_ESS / ess.min())
     ess = np.where(is_still, np.inf, ess)
     if np.any(ess < LEAST_ESS):
-        at = ess.argmin()
+        at = int(ess.argmin())
         return at, "slow", f"has an effective sample size of {ess[at]:.0f}", LEAST_ESS / ess[at]
     return None
 
 
 _CURES = {
     "drift": "the posterior may be improper: give it a proper prior, or more data",
-    "stuck": "hard constraints may trap the sampler: try an exact method, or solve a constraint for one of its variables",
+    "stuck": "hard constraints may trap the sampler: try an exact method,"
+    " or solve a constraint for one of its variables",
     "apart": "the chains are in different modes or far from one: if labels can swap, declare the means `ordered`;"
     " else centre the predictors or tighten the priors",
     "slow": "raise `max_sweeps`, or reduce the correlation between unknowns, as by centring predictors",

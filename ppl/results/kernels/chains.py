@@ -16,6 +16,9 @@ FIELDS = 7
 SERIES = 4
 # Beyond this lag a Fourier transform is cheaper than direct sums.
 _LONGEST_LAG = 160
+# Beyond this many moves for each draw, so is an exact sort than putting the tags right.
+_MOST_MOVES = 16
+# In place of an ESS, where either limit was passed.
 TOO_SLOW = -1.0
 
 
@@ -47,7 +50,7 @@ def _centre(series: Doubles, halves: int, n: int) -> tuple[float, float]:
 def _correlation(
     series: Doubles, halves: int, n: int, lag: int, known: Doubles, within: float, between: float
 ) -> float:
-    covariance = known[lag]
+    covariance = float(known[lag])
     if known[0] < 0:
         # One long sum is faster than one for each run, even after taking out the pairs that straddle two runs.
         total = _dot(series, shifted(series, lag), halves * n - lag)
@@ -96,6 +99,21 @@ def _quantile(ordered: Doubles, size: int, level: float) -> float:
     return float(ordered[below] + (level * (size - 1) - below) * (ordered[below + 1] - ordered[below]))
 
 
+@helper
+def _put_in_order(x: Doubles, places: Ints, mask: int, size: int, ordered: Doubles) -> bool:
+    """An insertion sort, since the tags leave draws that are nearly equal out of order. It gives up if many are."""
+    moves = _MOST_MOVES * size
+    for i in range(size):
+        place, rank = places[i] & mask, i
+        while rank and ordered[rank - 1] > x[place]:
+            ordered[rank], places[rank] = ordered[rank - 1], places[rank - 1]
+            rank, moves = rank - 1, moves - 1
+            if moves < 0:
+                return False
+        ordered[rank], places[rank] = x[place], place
+    return True
+
+
 @Kernel
 def tag(draws: Doubles, count: int, size: int, mask: int, keys: Doubles, key_bits: Ints) -> float:
     """Keys that sort nearly as the draws do, with each one's place in the bits of `mask`. `key_bits` is `keys`.
@@ -103,9 +121,11 @@ def tag(draws: Doubles, count: int, size: int, mask: int, keys: Doubles, key_bit
     Sorting these is several times faster than an indirect sort.
     """
     for quantity in range(count):
-        start = quantity * size
+        start, origin = quantity * size, draws[quantity * size]
         for i in range(size):
-            keys[start + i] = draws[start + i] - draws[start]
+            # A tag would turn an overflow into NaN, whose bits a sort need not keep.
+            gap = draws[start + i] - origin
+            keys[start + i] = gap if abs(gap) < math.inf else 0.0
         for i in range(size):
             key_bits[start + i] = (key_bits[start + i] & ~mask) | i
     return 0.0
@@ -134,13 +154,9 @@ def diagnose(
             shifted(keys, quantity * size),
             shifted(out, quantity * FIELDS),
         )
-        for i in range(size):
-            # The tags leave draws that are nearly equal out of order.
-            place, rank = places[i] & mask, i
-            while rank and ordered[rank - 1] > x[place]:
-                ordered[rank], places[rank] = ordered[rank - 1], places[rank - 1]
-                rank -= 1
-            ordered[rank], places[rank] = x[place], place
+        if not _put_in_order(x, places, mask, size, ordered):
+            result[ESS_BULK] = TOO_SLOW
+            continue
         # Distances from the median descend and then ascend, so merging from both ends sorts them.
         median, low, high = 0.5 * (ordered[size // 2 - 1] + ordered[size // 2]), 0, size - 1
         ranks = shifted(spare, size)
@@ -193,5 +209,6 @@ def absorb(
                 sums[element * chains + chain] += run[i] - origins[element]
                 squares[element] += (run[i] - origins[element]) ** 2
             for i in range(n if values else 0):
-                tallies[element * values + int(run[i]) - least] += 1
+                if least <= run[i] < least + values:
+                    tallies[element * values + int(run[i]) - least] += 1
     return 0.0
