@@ -176,3 +176,17 @@ def test_other_data_compiles_nothing(method):
 def test_bad_option_is_named(method, option):
     with pytest.raises(ppl.ModelError, match=next(iter(option))):
         ppl.load("xor").infer(method=method, **option)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_frozen_field_is_never_trusted(method, seed):
+    """Every spin is as likely up as down, but a chain never leaves the mode that it starts in."""
+    posterior = ppl.load("ising").infer({"n": 12, "coupling": 1.0}, method=method, seed=seed, warmup=200, draws=200)
+    assert "R-hat" in posterior.faults[0]
+
+
+def test_mirrored_modes_are_never_mistaken_for_one(method):
+    model = ppl.parse("node a ~ Normal(0, 3); node b ~ Normal(0, 3); node y[2] ~ Normal([a * b, a - b], 0.1)")
+    for seed in range(25):
+        posterior = model.infer({"y": [9, 0]}, method=method, seed=seed, warmup=300, draws=100)
+        assert 0 < posterior.prob("a > 0") < 1

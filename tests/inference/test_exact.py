@@ -67,7 +67,7 @@ def test_unlikely_evidence_does_not_underflow(method):
 @pytest.mark.parametrize(
     "text",
     [
-        "plate t in 40 { node x[t] ~ Bernoulli(if first(t) then 1 else if x[t - 1] then 0.9 else 0.1) }; let end = x[39]",
+        "plate t in 40 { node x[t] ~ Bernoulli(if first(t) then 1 else 0.1 + 0.8 * x[t - 1]) }; let end = x[39]",
         "plate t in 40 { node x[t] ~ Bernoulli(if last(t) then 1 else 0.1 + 0.8 * x[t + 1]) }; let end = x[0]",
         "node x[40]: bool; factor x[0]; plate t in 39 { factor if x[t] == x[t + 1] then 9 else 1 }; let end = x[39]",
         "node x0 ~ Bernoulli(1); let end = x39\n"

@@ -30,8 +30,12 @@ class ForwardBackward(Backend):
         forest = find_forest(finite)
         if isinstance(forest, Refusal):
             return forest
-        if not forest.sizes.all() or forest.width**2 > MOST_CELLS or forest.order.size * forest.width > 8 * MOST_CELLS:
-            return Refusal(f"an unknown has {forest.sizes.min() and forest.width:,} values")
+        if (
+            not forest.fewest_values
+            or forest.width**2 > MOST_CELLS
+            or forest.order.size * forest.width > 8 * MOST_CELLS
+        ):
+            return Refusal(f"an unknown has {forest.fewest_values and forest.width:,} values")
         wanted = maximised(finite, request) if request.maximise else None
         if wanted is not None and (others := [str(node) for node in finite.latents if node not in wanted]):
             return Refusal(f"it cannot sum over {listing(others)} while it maximises the rest")

@@ -18,6 +18,8 @@ class Seat(NamedTuple):
     nodes: Numbers
     # Where the first of the pair is the child, so that its table must be transposed.
     is_turned: Numbers
+    # Whether `nodes` is every node, in order.
+    is_whole: bool
 
 
 class Forest(NamedTuple):
@@ -34,6 +36,9 @@ class Forest(NamedTuple):
     most_unary: int
     most_pairs: int
     most_children: int
+    fewest_values: int
+    # Whether every node with a parent has the next node for it.
+    is_plain: bool
 
 
 def find_forest(graph: FactorGraph) -> Forest | Refusal:
@@ -62,9 +67,8 @@ def _find_forest(graph: FactorGraph) -> Forest | Refusal:
     seats = []
     for scope in scopes:
         is_turned = parent[scope[:, 0]] == scope[:, -1] if scope.shape[1] else np.zeros(0, dtype=bool)
-        seats.append(
-            Seat(np.where(is_turned, scope[:, 0], scope[:, -1]) if scope.shape[1] else scope.ravel(), is_turned)
-        )
+        nodes = np.where(is_turned, scope[:, 0], scope[:, -1]) if scope.shape[1] else scope.ravel()
+        seats.append(Seat(nodes, is_turned, np.array_equal(nodes, np.arange(count))))
 
     def most(width: int) -> int:
         nodes = [seat.nodes for seat, scope in zip(seats, scopes) if scope.shape[1] == width]
@@ -72,7 +76,11 @@ def _find_forest(graph: FactorGraph) -> Forest | Refusal:
 
     sizes = graph.value_ranges(elements)[1].astype(np.int64)
     children = int(np.bincount(parent[parent >= 0]).max(initial=0))
-    return Forest(elements, int(sizes.max(initial=1)), sizes, order, parent, seats, most(1), most(2), children)
+    fewest = int(sizes.min()) if count else 1
+    is_plain = np.array_equal(order, np.arange(count)) and bool(np.all((parent < 0) | (parent == order + 1)))
+    return Forest(
+        elements, int(sizes.max(initial=1)), sizes, order, parent, seats, most(1), most(2), children, fewest, is_plain
+    )
 
 
 def _peel(count: int, edges: Numbers) -> tuple[Numbers, Numbers]:

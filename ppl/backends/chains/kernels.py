@@ -1,14 +1,14 @@
 """Message passing over a forest of nodes with `k` values each. On a chain it is forward-backward, or Viterbi.
 
-`order` lists the nodes, each before its parent. `parent` is -1 for a root. Node `i` is tied to its parent by the
-table `pairs[links[i]]`, with the parent's value first. Row `i` of `beliefs` starts as its own potentials.
+`order` lists the nodes, each before its `parent`. Node `i` is tied to its parent by the table `pairs[links[i]]`, with
+the parent's value first; a root's link is 0, a table of zeros. Row `i` of `beliefs` starts as its own potentials.
 """
 
 from __future__ import annotations
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, helper, shifted, stack
@@ -19,6 +19,21 @@ _RESCALE_BELOW = 1e-40
 _LOST = 1e-200
 # Logs are brought back to 0 once they fall this far, before they lose digits.
 _DRIFT = 100.0
+
+
+class Variant(NamedTuple):
+    """What a kernel is compiled for."""
+
+    mode: int
+    # `k`, if it is small enough for a node's values to stay in registers; otherwise 0.
+    width: int
+    # Whether the nodes are in order and each one's parent is the next, so that neither has to be read.
+    is_plain: bool
+
+
+@helper
+def _times(mode: int, a: float, b: float) -> float:
+    return a * b if mode == SCALED else a + b
 
 
 @helper
@@ -39,26 +54,37 @@ def _message(mode: int, k: int, row: Doubles, belief: Doubles) -> float:
 
 
 @cache
-def gather_kernel(mode: int, width: int) -> Kernel[Any]:
-    """`width` is `k` if it is small enough for the loops to be unrolled, and otherwise 0."""
+def gather_kernel(variant: Variant) -> Kernel[Any]:
+    mode, width, _ = variant
 
     def gather(
-        beliefs: Doubles, values: int, nodes: Ints, count: int, tables: Doubles, which: Ints, shifts: Doubles
+        beliefs: Doubles,
+        values: int,
+        nodes: Ints,
+        count: int,
+        tables: Doubles,
+        which: Ints,
+        shifts: Doubles,
+        is_first: int,
     ) -> float:
-        """Multiply in a table for each of `count` nodes. Gives the sum of the tables' `shifts`."""
+        """Multiply in a table for each of `count` nodes; or if `is_first`, set every node's row in turn.
+
+        Gives the sum of the tables' `shifts`.
+        """
         k, total = width or values, 0.0
         for at in range(count):
-            belief, table = shifted(beliefs, nodes[at] * k), shifted(tables, which[at] * k)
-            for j in range(k):
-                belief[j] = belief[j] * table[j] if mode == SCALED else belief[j] + table[j]
+            belief, table = shifted(beliefs, (at if is_first else nodes[at]) * k), shifted(tables, which[at] * k)
             total += shifts[which[at]]
+            for j in range(k):
+                belief[j] = table[j] if is_first else _times(mode, belief[j], table[j])
         return total
 
-    return Kernel(gather, (mode, width))
+    return Kernel(gather, variant)
 
 
 @cache
-def collect_kernel(mode: int, width: int) -> Kernel[Any]:
+def collect_kernel(variant: Variant) -> Kernel[Any]:
+    mode, width, is_plain = variant
     one = 1.0 if mode == SCALED else 0.0
 
     def collect(
@@ -82,12 +108,12 @@ def collect_kernel(mode: int, width: int) -> Kernel[Any]:
         for j in range(k):
             message[j] = one
         for at in range(count):
-            node, size = order[at], 0.0 if mode == SCALED else -math.inf
-            above = parent[node]
+            node, size = at if is_plain else order[at], 0.0 if mode == SCALED else -math.inf
+            link = links[node]
             for j in range(k):
-                belief[j] = beliefs[node * k + j] * message[j] if mode == SCALED else beliefs[node * k + j] + message[j]
+                belief[j] = _times(mode, beliefs[node * k + j], message[j])
                 size = size + belief[j] if mode == SCALED else belief[j] if belief[j] > size else size
-            if above < 0 or not (_RESCALE_BELOW < size < 1 / _RESCALE_BELOW if mode == SCALED else size > -_DRIFT):
+            if not link or not (_RESCALE_BELOW < size < 1 / _RESCALE_BELOW if mode == SCALED else size > -_DRIFT):
                 if not (_LOST < size < 1 / _LOST if mode == SCALED else size > -math.inf):
                     return math.nan if mode == SCALED else size
                 log_total += math.log(size) if mode == SCALED else size
@@ -95,28 +121,28 @@ def collect_kernel(mode: int, width: int) -> Kernel[Any]:
                     belief[j] = belief[j] / size if mode == SCALED else belief[j] - size
             for j in range(k):
                 beliefs[node * k + j], message[j] = belief[j], one
-            if above < 0:
-                size = 0.0
-                for j in range(k if mode == LOGS else 0):
-                    size += math.exp(belief[j])
-                log_total += math.log(size) if mode == LOGS else 0.0
+            if not link:
+                log_total += _message(mode, k, pairs, belief) if mode == LOGS else 0.0
                 continue
-            for j in range(k if mode == SCALED and is_strict else 0):
-                if 0 < belief[j] < 1e-120 or 0 < beliefs[above * k + j] < 1e-80:
-                    return math.nan
+            above = shifted(beliefs, (at + 1 if is_plain else parent[node]) * k)
+            if mode == SCALED and is_strict:
+                for j in range(k):
+                    if 0 < belief[j] < 1e-120 or 0 < above[j] < 1e-80:
+                        return math.nan
             for i in range(k):
-                message[i] = _message(mode, k, shifted(pairs, (links[node] * k + i) * k), belief)
-            if order[at + 1] != above:
-                row = shifted(beliefs, above * k)
+                message[i] = _message(mode, k, shifted(pairs, (link * k + i) * k), belief)
+            if not is_plain and order[at + 1] != parent[node]:
                 for i in range(k):
-                    row[i], message[i] = row[i] * message[i] if mode == SCALED else row[i] + message[i], one
+                    above[i], message[i] = _times(mode, above[i], message[i]), one
         return log_total
 
-    return Kernel(collect, (mode, width))
+    return Kernel(collect, variant)
 
 
 @cache
-def spread_kernel(mode: int, width: int) -> Kernel[Any]:
+def spread_kernel(variant: Variant) -> Kernel[Any]:
+    mode, width, is_plain = variant
+
     def spread(
         beliefs: Doubles, values: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, work: Doubles
     ) -> float:
@@ -124,46 +150,42 @@ def spread_kernel(mode: int, width: int) -> Kernel[Any]:
         k = width or values
         above, own = (stack(width), stack(width)) if width else (work, shifted(work, k))
         for at in range(count - 1, -1, -1):
-            node = order[at]
-            belief, total = shifted(beliefs, node * k), 0.0
-            if parent[node] < 0:
-                for j in range(k):
-                    own[j] = belief[j] if mode == SCALED else math.exp(belief[j])
-                    total += own[j]
-                for j in range(k):
-                    belief[j] = above[j] = own[j] / total
-                continue
-            if parent[node] != order[at + 1]:
-                for j in range(k):
-                    above[j] = beliefs[parent[node] * k + j]
+            node = at if is_plain else order[at]
+            belief, link = shifted(beliefs, node * k), links[node]
             for j in range(k):
                 own[j] = 0.0
+                if not link:
+                    above[j] = 1.0 if j == 0 else 0.0
+                elif not is_plain and parent[node] != order[at + 1]:
+                    above[j] = beliefs[parent[node] * k + j]
             for i in range(k):
-                row = shifted(pairs, (links[node] * k + i) * k)
+                row = shifted(pairs, (link * k + i) * k)
                 message = _message(mode, k, row, belief)
-                share = above[i] * (1 / (message if message > 0 else 1.0))
+                inverse = 1 / (message if message > 0 else 1.0)
                 for j in range(k):
                     if mode == SCALED:
-                        own[j] += share * row[j]
+                        own[j] += above[i] * (inverse * row[j] * belief[j])
                     elif above[i] > 0:
                         own[j] += above[i] * math.exp(row[j] + belief[j] - message)
             for j in range(k):
-                belief[j] = above[j] = belief[j] * own[j] if mode == SCALED else own[j]
+                belief[j] = above[j] = own[j]
         return 0.0
 
-    return Kernel(spread, (mode, width))
+    return Kernel(spread, variant)
 
 
 @cache
-def trace_kernel(width: int) -> Kernel[Any]:
+def trace_kernel(variant: Variant) -> Kernel[Any]:
+    _, width, is_plain = variant
+
     def trace_back(
         beliefs: Doubles, values: int, order: Ints, count: int, parent: Ints, pairs: Doubles, links: Ints, best: Ints
     ) -> float:
-        """The values that give the maximum, from beliefs collected as MAXIMA. The first of `pairs` is all zeros."""
+        """The values that give the maximum, from beliefs collected as MAXIMA."""
         k, choice = width or values, 0
         for at in range(count - 1, -1, -1):
-            node, top = order[at], -math.inf
-            given = 0 if parent[node] < 0 else choice if parent[node] == order[at + 1] else best[parent[node]]
+            node, top = at if is_plain else order[at], -math.inf
+            given = choice if is_plain or not links[node] else best[parent[node]]
             row = shifted(pairs, (links[node] * k + given) * k)
             for j in range(k):
                 score = beliefs[node * k + j] + row[j]
@@ -171,4 +193,4 @@ def trace_kernel(width: int) -> Kernel[Any]:
             best[node] = choice
         return 0.0
 
-    return Kernel(trace_back, (width,))
+    return Kernel(trace_back, variant)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.backends.chains import kernels
-from ppl.backends.chains.forest import Forest, find_forest
-from ppl.backends.chains.kernels import LOGS, MAXIMA, SCALED
+from ppl.backends.chains.forest import Forest, Seat, find_forest
+from ppl.backends.chains.kernels import LOGS, MAXIMA, SCALED, Variant
 from ppl.backends.finite import impossible
 from ppl.backends.protocol import Maximum
 from ppl.compiler.program import Variable
@@ -35,6 +35,15 @@ class Pairs(NamedTuple):
     # The least entry that is not padding, and the least that is not impossible.
     least: float
     least_possible: float
+
+
+class Unary(NamedTuple):
+    """Log tables over one node, each at most 0; what was taken out of each; and the one for each node."""
+
+    seat: Seat
+    logs: Numbers
+    shifts: Numbers
+    which: Numbers
 
 
 def _all_tables(graph: FactorGraph, rank: int) -> list[tuple[int, Tables]]:
@@ -89,58 +98,62 @@ def _pairs(graph: FactorGraph) -> Pairs:
         for nodes, which in placed:
             links[nodes] = which
         return Pairs(logs, links, shift, least, _least_possible(logs))
-    summed = np.zeros((links.size, k, k))
+    summed = np.zeros((links.size + 1, k, k))
     for nodes, which in placed:
-        np.add.at(summed, nodes, logs[which])
+        links[nodes] = nodes + 1
+        np.add.at(summed, nodes + 1, logs[which])
     summed, shifts = _lowered(summed)
-    return Pairs(
-        summed, np.arange(links.size), shift + shifts.sum(), least * forest.most_pairs, _least_possible(summed)
-    )
+    return Pairs(summed, links, shift + shifts.sum(), least * forest.most_pairs, _least_possible(summed))
 
 
 class Passes:
     def __init__(self, graph: FactorGraph, forest: Forest) -> None:
         self.graph, self.forest, self.k = graph, forest, forest.width
         self.pairs = graph.remember("pairs", lambda: _pairs(graph))
-        self.unary = [
-            (forest.seats[number].nodes, *_lowered(tables.values), tables.which)
-            for number, tables in _all_tables(graph, 1)
-        ]
         self.constant = sum(float(tables.values[tables.which].sum()) for _, tables in _all_tables(graph, 0))
+        unary = [
+            Unary(forest.seats[at], *_lowered(tables.values), tables.which) for at, tables in _all_tables(graph, 1)
+        ]
+        self.unary = sorted(unary, key=lambda tables: not tables.seat.is_whole)
 
-    def _width(self, mode: int) -> int:
-        return self.k if self.k <= _WIDEST_UNROLLED and mode != LOGS else 0
+    def _variant(self, mode: int) -> Variant:
+        """Logs are for rare trouble, so they get one kernel for all."""
+        if mode == LOGS:
+            return Variant(mode, 0, False)
+        return Variant(mode, self.k if self.k <= _WIDEST_UNROLLED else 0, self.forest.is_plain)
 
     def _structure(self, mode: int) -> tuple[object, ...]:
-        forest, logs = self.forest, self.pairs.logs
-        return (
-            self.k,
-            forest.order,
-            forest.order.size,
-            forest.parent,
-            np.exp(logs) if mode == SCALED else logs,
-            self.pairs.links,
-        )
+        forest, pairs = self.forest, np.exp(self.pairs.logs) if mode == SCALED else self.pairs.logs
+        return self.k, forest.order, forest.order.size, forest.parent, pairs, self.pairs.links
+
+    def _own_beliefs(self, mode: int) -> tuple[Numbers, float]:
+        """The product of each node's own tables, and the log of what was taken out of them."""
+        forest, is_scaled, total = self.forest, mode == SCALED, 0.0
+        beliefs, is_first = np.empty((forest.order.size, self.k)), bool(self.unary) and self.unary[0].seat.is_whole
+        if not is_first:
+            beliefs[:] = is_scaled
+            if forest.fewest_values < self.k:
+                beliefs[np.arange(self.k) >= forest.sizes[:, None]] = 0 if is_scaled else -np.inf
+        gather = kernels.gather_kernel(self._variant(SCALED if is_scaled else MAXIMA)._replace(is_plain=False))
+        for seat, logs, shifts, which in self.unary:
+            tables = np.exp(_padded(logs, self.k)) if is_scaled else _padded(logs, self.k)
+            total += gather(beliefs, self.k, seat.nodes, seat.nodes.size, tables, which, shifts, is_first)
+            is_first = False
+        return beliefs, total
 
     def collect(self, mode: int, clamped: dict[int, int] | None = None) -> tuple[Numbers, float]:
         """The beliefs after messages have reached the roots, and the log total."""
-        forest, is_scaled = self.forest, mode == SCALED
-        is_strict = bool(self.pairs.least < _MIXES) or forest.most_children > 1
-        faintest = (_least_possible(logs) * forest.most_unary for _, logs, _, _ in self.unary)
-        if is_scaled and is_strict and min(self.pairs.least_possible, *faintest, 0) < _FAINTEST:
-            return np.zeros(0), np.nan
-        beliefs, total = np.full((forest.order.size, self.k), float(is_scaled)), self.constant + self.pairs.shift
-        if forest.sizes.min(initial=self.k) < self.k:
-            beliefs[np.arange(self.k) >= forest.sizes[:, None]] = 0 if is_scaled else -np.inf
+        is_strict = bool(self.pairs.least < _MIXES) or self.forest.most_children > 1
+        if mode == SCALED and is_strict:
+            faintest = (_least_possible(tables.logs) * self.forest.most_unary for tables in self.unary)
+            if min([self.pairs.least_possible, *faintest]) < _FAINTEST:
+                return np.zeros(0), np.nan
+        beliefs, total = self._own_beliefs(mode)
         for node, value in (clamped or {}).items():
-            beliefs[node, np.arange(self.k) != value] = 0 if is_scaled else -np.inf
-        gather = kernels.gather_kernel(SCALED if is_scaled else MAXIMA, self._width(mode))
-        for nodes, logs, shifts, which in self.unary:
-            tables = _padded(logs, self.k)
-            total += gather(beliefs, self.k, nodes, nodes.size, np.exp(tables) if is_scaled else tables, which, shifts)
-        return beliefs, total + kernels.collect_kernel(mode, self._width(mode))(
-            beliefs, *self._structure(mode), np.empty(2 * self.k), is_strict
-        )
+            beliefs[node, np.arange(self.k) != value] = 0 if mode == SCALED else -np.inf
+        collect = kernels.collect_kernel(self._variant(mode))
+        total += collect(beliefs, *self._structure(mode), np.empty(2 * self.k), is_strict)
+        return beliefs, total + self.constant + self.pairs.shift
 
     def total(self, clamped: dict[int, int] | None = None) -> tuple[Numbers, float, int]:
         """As `collect`, in log space if rescaling would not be safe; and the mode that served."""
@@ -148,7 +161,7 @@ class Passes:
         return (*self.collect(LOGS, clamped), LOGS) if np.isnan(total) else (beliefs, total, SCALED)
 
     def spread(self, beliefs: Numbers, mode: int) -> Numbers:
-        kernels.spread_kernel(mode, self._width(mode))(beliefs, *self._structure(mode), np.empty(2 * self.k))
+        kernels.spread_kernel(self._variant(mode))(beliefs, *self._structure(mode), np.empty(2 * self.k))
         return beliefs
 
     def maximum(self, wanted: list[Variable]) -> Maximum:
@@ -156,8 +169,8 @@ class Passes:
         if total == -np.inf:
             raise impossible(self.graph)
         best = np.empty(len(beliefs), dtype=np.int64)
-        kernels.trace_kernel(self._width(MAXIMA))(beliefs, *self._structure(MAXIMA), best)
-        return Maximum(self.graph, with_unknowns(self.graph, best, wanted), total)
+        kernels.trace_kernel(self._variant(MAXIMA))(beliefs, *self._structure(MAXIMA), best)
+        return Maximum(self.graph, with_unknowns(self.graph, best, wanted), float(total))
 
 
 class Smoothed(ExactAnswer):
@@ -166,7 +179,7 @@ class Smoothed(ExactAnswer):
         self._beliefs, total, self._mode = passes.total()
         if total == -np.inf:
             raise impossible(passes.graph)
-        super().__init__(passes.graph, total)
+        super().__init__(passes.graph, float(total))
 
     @cached_property
     def _marginals(self) -> Numbers:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.backends.mcmc.state import Layout
+from ppl.backends.mcmc.state import Layout, work_of
 from ppl.compiler.program import Factor, Variable
 from ppl.factors.conditionals import Focus, summands
 from ppl.factors.graph import FactorGraph
@@ -60,7 +60,7 @@ class Units:
         )
         self.refresh = layout.refresh({self.array})
         # Roughly how many instances a pass over all units visits.
-        self.work = 0.0
+        self.work = self.numbers.size * layout.refresh_work({self.array})
 
     def positions(self) -> dict[Term, Term]:
         """The unit's position along each of `axes`."""
@@ -92,7 +92,7 @@ class Units:
         is_leading = only is not None and inactive is None and only.args[0] is flat_address(leading)
         is_leading = is_leading and [axis.size for axis in leading] == [axis.size for axis in self.axes]
         if is_own or is_leading:
-            self.work += self.graph.store.count(factor.axes)
+            self.work += self.graph.store.count(factor.axes) * work_of(factor.term, self.graph.store)
             indices = {axis.over: positions[own.over] for axis, own in zip(leading, self.axes)}
             loops = tuple(Loop(axis.over, substitute(axis.size, indices)) for axis in factor.axes[depth:])
         else:
@@ -104,7 +104,8 @@ class Units:
         return Part(loops, [substitute(term, indices) for term in terms], only)
 
     def _everywhere(self, factor: Factor) -> tuple[tuple[Loop, ...], dict[Term, Term]]:
-        self.work += self.numbers.size * self.graph.store.count(factor.axes)
+        store = self.graph.store
+        self.work += self.numbers.size * store.count(factor.axes) * work_of(factor.term, store)
         if self.graph.inactive(factor) is None:
             return loops_of(factor.axes), {}
         points, entry = self.graph.instances(factor), index("entry")
@@ -134,7 +135,7 @@ class Units:
         units, instances = np.divmod(merged[np.diff(merged, prepend=-1) > 0], max(1, len(points)))
         if count > 2 and units.size == count * len(points):
             return None
-        self.work += units.size
+        self.work += units.size * work_of(factor.term, store)
         starts: Array = self.layout.supply(units.searchsorted(np.arange(count + 1)))
         entry = index("entry")
         size = load(starts, UNIT + 1) - load(starts, UNIT)

@@ -21,10 +21,13 @@ from ppl.ir.operations import Numbers
 from ppl.results.arranging import as_written
 
 _CANDIDATES = 4
+# With few unknowns, chains are picked from this many times more candidates, so as to start far apart.
+_SURPLUS, _FEW_UNKNOWNS = 4, 50
 _PRIOR_TRIES = 3
 # A prior this wide says nothing of where to start, and a chain can take long to return from its far reaches.
 _VAGUE = 100.0
 _VAGUE_LOG = 12.0
+_MODEST = 2.0
 # In instances visited, for each chain.
 _SEARCH_BUDGET = 3e6
 _FEWEST_PASSES = 200
@@ -33,14 +36,14 @@ _ELEMENTS_PROBED = 32
 
 def start(graph: FactorGraph, chains: Sequence[Chain], rng: np.random.Generator) -> None:
     """Draws from the prior if they will do; else modest values; else a search from the prior's draws."""
-    waiting = list(chains)
+    waiting, size = list(chains), max(_CANDIDATES, len(chains))
+    is_small = graph.unknown_elements().size <= _FEW_UNKNOWNS
     for attempt in range(2 + _PRIOR_TRIES):
-        batch = _candidates(graph, max(_CANDIDATES, len(waiting)), rng, attempt)
+        batch = _candidates(graph, size * _SURPLUS if is_small else size, rng, attempt)
+        densities = (graph.log_densities(factor, batch).sum(axis=0) for factor in graph.factors)
         with np.errstate(invalid="ignore"):
-            totals = sum(
-                (graph.log_densities(factor, batch).sum(axis=0) for factor in graph.factors), np.zeros(batch.size)
-            )
-        for draw in np.flatnonzero(np.isfinite(totals))[: len(waiting)]:
+            possible = np.flatnonzero(np.isfinite(sum(densities, np.zeros(batch.size))))
+        for draw in _far_apart(graph, batch, possible, len(waiting)):
             waiting.pop().load(batch, draw)
         if not waiting:
             return
@@ -57,17 +60,33 @@ def start(graph: FactorGraph, chains: Sequence[Chain], rng: np.random.Generator)
             raise Intractable(f"no possible starting point was found: {_first_fault(graph, chain)}", help=cure)
 
 
+def _far_apart(graph: FactorGraph, batch: Batch, draws: Numbers, count: int) -> list[int]:
+    """Up to `count` of the draws, each the farthest by rank from those before it."""
+    if draws.size <= count or not graph.latents:
+        return list(draws[:count])
+    values = np.concatenate([batch.values[node.stored][graph.unknown(node.stored)] for node in graph.latents])[:, draws]
+    ranks = (values[:, :, None] > values[:, None, :]).sum(axis=2) - (values[:, :, None] < values[:, None, :]).sum(
+        axis=2
+    )
+    distances = np.abs(ranks[:, :, None] - ranks[:, None, :]).sum(axis=0)
+    chosen = [int(distances.sum(axis=0).argmax())]
+    while len(chosen) < count:
+        chosen.append(int(distances[chosen].min(axis=0).argmax()))
+    return list(draws[chosen])
+
+
 def _candidates(graph: FactorGraph, size: int, rng: np.random.Generator, attempt: int) -> Batch:
     """Attempt 0 is the prior with its vague parts tamed, 1 is modest values, and the rest are the prior itself."""
     store, batch = graph.store, Batch(graph.store, size)
     for node in graph.latents:
         seen = store.values(node.stored)[:, None]
-        is_needed = (
-            attempt == 1 or node.law is None or any(node.stored in group for group in graph.program.recursive_groups)
-        )
-        batch.values[node.stored] = (
-            np.where(np.isnan(seen), _modest(graph, node, size, rng), seen) if is_needed else seen.repeat(size, axis=1)
-        )
+        batch.values[node.stored] = seen.repeat(size, axis=1)
+        if attempt == 1 or node.law is None or any(node.stored in group for group in graph.program.recursive_groups):
+            guess = _modest(graph, node, size, rng)
+            if node.law is None and attempt == 0 and graph.is_finite(node):
+                # A strongly coupled field has a mode at each extreme, and chains must start in both to disagree.
+                guess[:, :2] = store.limits(node.stored)
+            batch.values[node.stored] = np.where(np.isnan(seen), guess, seen)
     if attempt != 1:
         wanted = {
             node.stored: any_in_piece(store, node.stored, graph.unknown(node.stored))
@@ -90,14 +109,14 @@ def _modest(graph: FactorGraph, node: Variable, size: int, rng: np.random.Genera
     if not node.is_continuous:
         low = low if low > -np.inf else min(-2, high - 4)
         return np.floor(rng.uniform(low, high + 1 if high < np.inf else low + 5, shape))
-    y = rng.uniform(-2, 2, shape) * (0.5 if node.support == "positive" else 1)
+    y = rng.uniform(-_MODEST, _MODEST, shape) * (0.5 if node.support == "positive" else 1)
     if node.support == "simplex":
         starts = graph.store.row_starts(node.axes)
         rows = np.arange(starts.size - 1).repeat(np.diff(starts))
         return np.exp(y) / np.column_stack([np.bincount(rows, np.exp(column)) for column in y.T])[rows]
-    if high - low < np.inf:
+    if high - low < _VAGUE:
         return np.asarray(low + (high - low) / (1 + np.exp(y)))
-    return low + np.exp(y) if low > -np.inf else high - np.exp(y) if high < np.inf else y
+    return low + np.exp(y) if low > -_MODEST else high - np.exp(y) if high < _MODEST else y
 
 
 def _amend(
@@ -112,11 +131,9 @@ def _amend(
     is_unusable = ~np.isfinite(drawn)
     if tames and node.support in ("positive", "unit"):
         is_unusable |= np.abs(np.log(drawn / (1 - drawn * (node.support == "unit")))) > _VAGUE_LOG
-        is_unusable |= 2 * np.count_nonzero(is_unusable) >= drawn.size
-    elif tames and node.support == "real" and drawn.size and drawn.min() < 0 < drawn.max() and np.ptp(drawn) > _VAGUE:
-        drawn = drawn * (8 / np.ptp(drawn))
-    elif tames and node.support == "real" and drawn.size and np.ptp(drawn) > max(_VAGUE, np.abs(drawn).max() / 8):
-        is_unusable[:] = True
+    if tames and node.is_continuous:
+        is_wide = np.ptp(drawn) > max(_VAGUE, np.abs(drawn).max() / 8)
+        is_unusable |= is_wide or 2 * np.count_nonzero(is_unusable) >= drawn.size
     if not is_unusable.any():
         return drawn
     modest = _modest(graph, node, size, rng)

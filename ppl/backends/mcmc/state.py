@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ppl.data.derived import stages
+from ppl.data.store import Store
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array, Defined
 from ppl.ir.evaluate import gather
-from ppl.ir.operations import Numbers
+from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.order import components
-from ppl.ir.terms import ZERO, Term, arrays_in, const, index, load, substitute
+from ppl.ir.terms import ZERO, Term, arrays_in, const, index, load, substitute, subterms
 from ppl.native.statements import LOG, LOG1M, VALUE, Put, Repeat, SolveMatrix, Statement, When
+
+_ASSUMED_ROW = 16
+
+
+def work_of(term: Term, store: Store) -> float:
+    """Roughly how many times longer `term` takes than a plain density, for the loops inside it."""
+    loops = (part for part in subterms(term, lambda part: part.op not in REDUCTIONS) if part.op in REDUCTIONS)
+    sizes = ((loop, _ASSUMED_ROW if loop.args[0].indices else store.origin()(loop.args[0]).item()) for loop in loops)
+    return 1 + sum(size * work_of(loop.args[1], store) / 4 for loop, size in sizes)
+
+
+class _Update(NamedTuple):
+    """How to work out a group of derived arrays again when one of `sources` changes."""
+
+    sources: set[Array]
+    body: list[Statement]
+    work: float
 
 
 class Layout:
@@ -35,12 +55,15 @@ class Layout:
         starts = np.cumsum([0, *(graph.store.count(array.axes) for array in self.planes)]).tolist()
         self.offsets: dict[Array, int] = dict(zip(self.planes, starts))
         self.plane: int = starts[-1] + 1
-        self._updates: list[tuple[set[Array], list[Statement]]] = []
+        self._updates: list[_Update] = []
         for group in components(
             derived, lambda array: [other for other in program.parents_of(array) if other.is_derived]
         ):
             group.sort(key=lambda array: array.serial)
-            self._updates.append((set(graph.sources(group[0].element)), self._update(graph, group)))
+            work = sum(
+                graph.store.count(array.axes) * work_of(program.recipe(array)[1], graph.store) for array in group
+            )
+            self._updates.append(_Update(set(graph.sources(group[0].element)), self._update(graph, group), work))
 
     def supply(self, values: Numbers) -> Array:
         array = Array("list", "int")
@@ -51,11 +74,13 @@ class Layout:
         """An integer that generated code reads rather than holds, so that the code serves any size."""
         return load(self.supply(np.array([value])))
 
-    def refresh(self, changed: set[Array] | None = None) -> list[Statement]:
-        """Statements that work out again what is derived from the `changed` nodes, or from any."""
-        return [
-            statement for sources, body in self._updates if changed is None or sources & changed for statement in body
-        ]
+    def refresh(self, changed: set[Array]) -> list[Statement]:
+        """Statements that work out again what is derived from the `changed` nodes."""
+        updates = (update for update in self._updates if update.sources & changed)
+        return [statement for update in updates for statement in update.body]
+
+    def refresh_work(self, changed: set[Array]) -> float:
+        return sum(update.work for update in self._updates if update.sources & changed)
 
     def _update(self, graph: FactorGraph, group: list[Array]) -> list[Statement]:
         program, store = graph.program, graph.store
