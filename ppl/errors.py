@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import category, east_asian_width
 
 _WIDEST_EXCERPT = 140
 
@@ -45,9 +46,14 @@ class Span:
         line = self.source.text.split("\n")[self.line - 1].rstrip().replace("\t", " ")
         skipped = max(0, self.column - 1 - _WIDEST_EXCERPT // 2) if len(line) > _WIDEST_EXCERPT else 0
         line, offset = line[skipped : skipped + _WIDEST_EXCERPT], self.column - 1 - skipped
-        carets = "^" * max(1, min(self.stop - self.start, len(line) - offset))
+        carets = "^" * max(1, _width(line[offset : offset + self.stop - self.start]))
         gutter = " " * len(str(self.line))
-        return f"  {self.line} | {line}\n  {gutter} | {' ' * offset}{carets}"
+        return f"  {self.line} | {line}\n  {gutter} | {' ' * _width(line[:offset])}{carets}"
+
+
+def _width(text: str) -> int:
+    """Columns in a terminal, where an accent takes none and an ideograph two."""
+    return sum(0 if category(char) in ("Mn", "Me") else 1 + (east_asian_width(char) in "WF") for char in text)
 
 
 class Error(Exception):

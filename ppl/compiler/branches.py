@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ppl.compiler.context import Context, Pending, Want, quote
+from ppl.compiler.context import Context, Pending, Want, quote, unknown
 from ppl.compiler.domains import label_of
+from ppl.compiler.folding import RUN, Fold, folded
 from ppl.compiler.program import Tensor
 from ppl.compiler.values import (
     align,
@@ -19,15 +20,16 @@ from ppl.compiler.values import (
     condition,
     constant_of,
     find_label,
+    is_continuous,
     literal_axis,
     single,
 )
-from ppl.errors import ModelError
+from ppl.errors import ModelError, counted
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Domain, constant_array
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import TRUE, ZERO, Term, cast, choose, every, index, load
+from ppl.ir.terms import TRUE, ZERO, Term, cast, choose, every, load
 
 T = TypeVar("T")
 MOST_CASES = 1 << 26
@@ -68,17 +70,33 @@ def leaves(expr: tree.Expr) -> Iterator[tree.Expr]:
         yield expr
 
 
+def _ladder(expr: tree.Conditional) -> list[tree.Conditional]:
+    """Each `if` of `if ... else if ... else ...`."""
+    rungs = [expr]
+    while isinstance(rungs[-1].otherwise, tree.Conditional):
+        rungs.append(rungs[-1].otherwise)
+    return rungs
+
+
 def _results(expr: tree.Conditional | tree.Match) -> list[tree.Expr]:
-    return [row.result for row in expr.rows] if isinstance(expr, tree.Match) else [expr.then, expr.otherwise]
+    if isinstance(expr, tree.Match):
+        return [row.result for row in expr.rows]
+    rungs = _ladder(expr)
+    return [*(rung.then for rung in rungs), rungs[-1].otherwise]
 
 
 def choice_of(expr: tree.Conditional | tree.Match, context: Context) -> Choice:
     if context.is_sketch:
-        return Choice([Arm(index("unknown").equals(0), result, context) for result in _results(expr)])
+        return Choice([Arm(unknown(), result, context) for result in _results(expr)])
     if isinstance(expr, tree.Match):
         return _match(expr, context)
-    test = condition(expr.condition, context)
-    return Choice([Arm(test, expr.then, context.given(test)), Arm(TRUE, expr.otherwise, context.given(~test))])
+    arms, unmet, rungs = [], Fold(Term.__and__, TRUE), _ladder(expr)
+    for rung in rungs:
+        inner = context.given(unmet.result())
+        test = condition(rung.condition, inner)
+        arms.append(Arm(test, rung.then, inner.given(test)))
+        unmet.add(~test)
+    return Choice([*arms, Arm(TRUE, rungs[-1].otherwise, context.given(unmet.result()))])
 
 
 def each_arm(arms: Sequence[Arm], compile_arm: Callable[[Arm], T]) -> list[tuple[Arm, T]]:
@@ -93,8 +111,12 @@ def each_arm(arms: Sequence[Arm], compile_arm: Callable[[Arm], T]) -> list[tuple
 
 
 def nest(arms: Sequence[Arm], results: Sequence[T], branch: Callable[[Term, T, T], T]) -> T:
-    pairs = list(zip(arms, results))
-    return reduce(lambda rest, pair: branch(pair[0].fits, pair[1], rest), reversed(pairs[:-1]), results[-1])
+    """The result of the first arm that fits. Many arms are halved, to keep the term shallow."""
+    half = len(arms) // 2 if len(arms) > RUN else 1
+    if len(arms) == 1:
+        return results[0]
+    fits = folded(Term.__or__, [arm.fits for arm in arms[:half]])
+    return branch(fits, nest(arms[:half], results[:half], branch), nest(arms[half:], results[half:], branch))
 
 
 def chosen_value(expr: tree.Conditional | tree.Match, context: Context, want: Want) -> Tensor:
@@ -158,21 +180,23 @@ def _is_wildcard(pattern: tree.Expr) -> bool:
 def _match(expr: tree.Match, context: Context) -> Choice:
     for row in expr.rows:
         if len(row.patterns) != len(expr.subjects):
-            message = f"this row has {len(row.patterns)} pattern(s), but the `match` has {len(expr.subjects)}"
-            raise ModelError(message, row.span, "give one for each, with `_` for any value")
+            message = (
+                f"this row has {counted(len(row.patterns), 'pattern')}, but the `match` needs {len(expr.subjects)}"
+            )
+            raise ModelError(message, row.span, "give one for each value matched, with `_` for any value")
     columns = zip(*(row.patterns for row in expr.rows))
     subjects = [_subject(subject, column, context) for subject, column in zip(expr.subjects, columns)]
     shape = [len(subject.cases) for subject in subjects]
     if np.prod(shape, dtype=float) > MOST_CASES:
         raise ModelError(f"this `match` has over {MOST_CASES:,} cases", expr.span, "split it, or use `if`")
     arm_of_case = np.full(shape, -1, dtype=np.int32)
-    found: list[dict[tree.Expr, tuple[int | slice, Term]]] = [{} for _ in subjects]
+    found: list[dict[str, tuple[int | slice, Term]]] = [{} for _ in subjects]
     tests = []
     for number, row in enumerate(expr.rows):
         for pattern, subject, known in zip(row.patterns, subjects, found):
-            if pattern not in known:
-                known[pattern] = _pattern(pattern, subject, context)
-        cases, parts = zip(*(known[pattern] for pattern, known in zip(row.patterns, found)))
+            if pattern.span.text not in known:
+                known[pattern.span.text] = _pattern(pattern, subject, context)
+        cases, parts = zip(*(known[pattern.span.text] for pattern, known in zip(row.patterns, found)))
         covered = arm_of_case[(*cases, ...)]
         if not (covered < 0).any():
             raise ModelError("this row is never reached", row.span, "earlier rows cover all its cases")
@@ -186,10 +210,11 @@ def _match(expr: tree.Match, context: Context) -> Choice:
             Arm(fits, row.result, context.given(arm.equals(at))) for at, (fits, row) in enumerate(zip(tests, expr.rows))
         ]
         return Choice(arms, (arm_of_case.ravel(), case))
-    arms = []
+    arms, unmet = [], Fold(Term.__and__, TRUE)
     for fits, row in zip(tests, expr.rows):
-        arms.append(Arm(fits, row.result, context.given(fits)))
-        context = context.given(~fits)
+        arms.append(Arm(fits, row.result, context.given(unmet.result() & fits)))
+        unmet.add(~fits)
+    context = context.given(unmet.result())
     message = "this `match` has no row for `" + ", ".join("{}" for _ in subjects) + "`"
     context.check(~TRUE, message, expr.span, *(subject.value for subject in subjects), help="add one, or a row of `_`")
     return Choice(arms)
@@ -200,7 +225,7 @@ def _subject(expr: tree.Expr, patterns: Sequence[tree.Name | tree.Literal], cont
     members = value.domain.known_members if value.domain else None
     if members is not None:
         return _Subject(value, members, True)
-    if value.term.kind == "real" and value.term.is_random and value.term.op == "load":
+    if is_continuous(value.term):
         raise ModelError(f"{quote(expr)} is continuous, so it has no cases to match", expr.span, "use `if`")
     labels = dict.fromkeys(label_of(pattern) for pattern in patterns if not _is_wildcard(pattern))
     return _Subject(value, [*labels, None], False)
@@ -215,6 +240,8 @@ def _pattern(pattern: tree.Name | tree.Literal, subject: _Subject, context: Cont
         raise ambiguous_label(pattern)
     if subject.is_known and label in subject.cases:
         case = subject.cases.index(label)
+    elif value.domain and value.domain.is_open and isinstance(label, bool):
+        return subject.cases.index(label), value.term.equals(find_label(label, value.domain, pattern, context))
     elif value.domain and (subject.is_known or isinstance(label, str)):
         position = find_label(label, value.domain, pattern, context)
         if not subject.is_known:

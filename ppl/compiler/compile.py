@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -52,6 +53,9 @@ class Compiler:
                 evidence.add_observe(statement, self._context(plates), self._body, self._variables, required)
             elif isinstance(statement, tree.Declaration) and statement.kind == "param" and statement.law:
                 declarations.check_prior(self._variables[statement.name.name], statement.law, self._context(plates))
+            elif isinstance(statement, tree.Plate):
+                # Even one that declares nothing must make sense.
+                self._context(plates + statement.binders)
         self._is_complete = True
         queries = tuple(statement for statement, _ in self._outline.statements if isinstance(statement, tree.Query))
         variables = {name: self._variables[name] for name in self._outline.entries if name in self._variables}
@@ -95,11 +99,15 @@ class Compiler:
 
     def named_domain(self, name: tree.Name, rows: tuple[Axis, ...] | None) -> Domain:
         """An undeclared name is an open domain; a ragged one has a row for each element of `rows`."""
+        if rows == () and name.name not in self._domains and name.name in self._outline.ragged:
+            self._context(self._outline.ragged[name.name])
         if name.name not in self._domains:
             if self._is_complete:
                 raise ModelError(f"unknown domain `{name.name}`", name.span, did_you_mean(name.name, self._domains))
             if rows == ():
-                raise ModelError("a ragged domain's subscripts are the indices of plates around it", name.span)
+                message = f"`{name.name}` is not declared, and its subscripts do not make it a ragged domain"
+                cure = f"declare `data {name.name}[...]`, or subscript it with the indices of the plates around it"
+                raise ModelError(message, name.span, cure)
             sizes = Array(
                 name.name, "int", rows or (), Fact("size", name.name), bounds=(0, float("inf")), span=name.span
             )
@@ -108,8 +116,10 @@ class Compiler:
             )
         domain = self._domains[name.name]
         if bool(domain.size.indices) != (rows is not None):
-            kind = "ragged elsewhere, so it needs its" if rows is None else "not ragged, so it takes no"
-            raise ModelError(f"the domain `{name.name}` is {kind} subscripts", name.span)
+            if rows is None:
+                cure = f"say which row, as in `{name.name}[d]`"
+                raise ModelError(f"the domain `{name.name}` is ragged elsewhere", name.span, cure)
+            raise ModelError(f"the domain `{name.name}` is not ragged", name.span, "drop its subscripts")
         return domain
 
     def _context(self, plates: tuple[tree.Binder, ...]) -> Context:
@@ -179,9 +189,12 @@ class Compiler:
         headings = {name: self._heading(name)[0] for name in kept}
         self._sketch(headings, is_random)
         marks = len(self._body.checks), len(self._body.factors)
-        for _ in _WIDTHS:
-            if all(self._complete(name, headings, is_random) for name in kept):
-                break
+        widenings: Counter[str] = Counter()
+        while unsettled := [name for name in kept if not self._complete(name, headings, is_random)]:
+            widenings.update(unsettled)
+            if widenings[unsettled[0]] > len(_WIDTHS):
+                message = f"`{unsettled[0]}` depends on itself in a way that gives it no one type or shape"
+                raise ModelError(message, entries[unsettled[0]].statement.name.span, "declare its axes and its type")
             del self._body.checks[marks[0] :], self._body.factors[marks[1] :]
             for name in self._in_place:
                 self._variables.pop(name, None)
@@ -204,7 +217,8 @@ class Compiler:
                 heading = headings[left[0]]
                 if not heading.plates and not heading.own:
                     raise cycle_error([*left, left[0]], heading.statement.name)
-                guess = NodeType(heading.own, heading.type or "real", heading.domain, None)
+                narrowest = "int" if heading.statement.kind == "let" else "real"
+                guess = NodeType(heading.own, heading.type or narrowest, heading.domain, None)
                 self._assume(headings, left[0], guess, is_random)
             left = [name for name in left if name not in self._variables]
         self._sketching = False

@@ -11,7 +11,7 @@ from ppl.errors import ModelError, Span
 from ppl.ir import tree
 from ppl.ir.arrays import Axis, Domain
 from ppl.ir.labels import show_number
-from ppl.ir.terms import FALSE, TRUE, Term
+from ppl.ir.terms import FALSE, TRUE, Term, index
 
 
 class Want(NamedTuple):
@@ -28,6 +28,11 @@ ANYTHING = Want()
 
 class Pending(Exception):
     """A sketch reached a variable whose type is what is being worked out."""
+
+
+def unknown() -> Term:
+    """A condition that a sketch does not look into."""
+    return index("unknown").equals(0)
 
 
 class Symbols(Protocol):
@@ -93,7 +98,9 @@ def describe_members(domain: Domain, members: Any) -> str:
         text = f"{members[0]}..{members[-1]}"
     else:
         text = str(Domain.of(members))
-    return f"`{domain.name}` ({text})" if domain.name else text
+    if not domain.name:
+        return text
+    return f"`{domain.name}` {text}" if text.startswith("{") else f"`{domain.name}` ({text})"
 
 
 def quote(expr: tree.Tree, most: int = 40) -> str:

@@ -69,9 +69,9 @@ def heading_of(statement: tree.Declaration, context: Context) -> Heading:
     annotation = statement.type
     if annotation is None:
         return Heading(statement, context.axes, own, None, None)
+    if isinstance(annotation, tree.Name) and annotation.name in TYPES:
+        return Heading(statement, context.axes, own, annotation.name, None)
     if isinstance(annotation, tree.Name) and not context.symbols.is_variable(annotation.name):
-        if annotation.name in TYPES:
-            return Heading(statement, context.axes, own, annotation.name, None)
         close = _ELSEWHERE.get(annotation.name) or nearest(annotation.name, [*TYPES, "bool"], cutoff=0.85)
         if close and annotation.name != "bool" and not context.symbols.is_domain(annotation.name):
             raise ModelError(f"unknown type `{annotation.name}`", annotation.span, f"did you mean `{close}`?")
@@ -120,7 +120,7 @@ def _typed_value(heading: Heading, expr: tree.Expr, context: Context) -> tuple[t
         return heading.own or value.axes, value
     if len(value.axes) > len(heading.own):
         message = f"{quote(expr)} has {counted(len(value.axes), 'axis', 'axes')}, but `{heading.name}` has"
-        raise ModelError(f"{message} {len(heading.own)}", expr.span)
+        raise ModelError(f"{message} {len(heading.own)}", expr.span, "declare each of its axes, or none")
     split = len(heading.own) - len(value.axes)
     term = along(value, heading.own[split:], expr, context.over(heading.own[:split]), f"`{heading.name}`")
     return heading.own, replace(value, term=term)
@@ -270,7 +270,9 @@ def node_factors(variable: Variable, context: Context) -> list[Factor]:
         assumes = tuple(check for check in context.checks if check.rigour == "soft" and check.holds.is_random)
         factors.append(Factor(axes, cast(law.log_density(x), "real"), variable.span, variable, assumes, parents))
         shown = () if law.is_vector else (variable.value,)
-        message = "{} is not a value that its distribution can give" if shown else "this row is not possible"
+        message = (
+            "{} is not a value that its distribution can give" if shown else "its distribution cannot give this row"
+        )
         inner = replace(context, axes=axes)
         inner.check(law.contains(x), message, variable.span, *shown, rigour="soft", observed=array)
     if variable.is_ordered:
@@ -286,9 +288,15 @@ def table_row(heading: Heading, call: tree.Call, context: Context) -> tuple[Vari
     parents = [context.value(parent) for parent in call.arguments]
     for parent, written in zip(parents, call.arguments):
         if parent.axes or parent.domain is None:
-            raise ModelError(f"{quote(written)} is not one finite value, so it cannot index a table", written.span)
-    if call.keywords or heading.type:
-        raise ModelError("`Table` takes only its parents, and its node has a finite type", call.span)
+            cure = "a table's parents are single Booleans or members of domains"
+            raise ModelError(
+                f"{quote(written)} is not one finite value, so it cannot index a table", written.span, cure
+            )
+    if call.keywords:
+        raise ModelError("`Table` takes no named arguments", call.keywords[0].span, "write `Table(parent, ...)`")
+    if heading.type:
+        message = f"`{heading.name}` is declared `{heading.type}`, but a table is over a finite domain"
+        raise ModelError(message, call.span, "give it a domain as its type, or leave the type out")
     own = heading.domain or context.symbols.named_domain(tree.Name(f"{heading.name} values", span=call.span), None)
     axes = tuple(Axis.along(domain) for domain in [*(parent.domain for parent in parents), own] if domain)
     name = tree.Name(f"{heading.name} table", span=call.span)

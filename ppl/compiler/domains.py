@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ppl.compiler.context import Context, Want, quote, verbatim
 from ppl.compiler.values import as_member, one_number, single
-from ppl.errors import ModelError
+from ppl.errors import ModelError, counted
 from ppl.ir import terms, tree
 from ppl.ir.arrays import BOOL, Domain
 from ppl.ir.formulas import is_whole, maximum
@@ -47,7 +47,7 @@ def _listed(expr: tree.Members) -> Domain:
     labels: dict[Label, None] = {}
     for written in expr.labels:
         if label_of(written) in labels:
-            raise ModelError(f"{quote(written)} is listed twice", written.span)
+            raise ModelError(f"{quote(written)} is listed twice", written.span, "remove one")
         labels[label_of(written)] = None
     return Domain.of(list(labels))
 
@@ -55,10 +55,15 @@ def _listed(expr: tree.Members) -> Domain:
 def _integer(expr: tree.Expr, context: Context, may_be_random: bool) -> Term:
     value = one_number(expr, context)
     if value.is_random and not may_be_random:
-        cure = "range over the largest case, and test each index with `if`"
-        raise ModelError(f"a domain cannot depend on the random {quote(expr)}", expr.span, cure)
-    context.check(is_whole(value), f"{verbatim(quote(expr))} must be a whole number, but it is {{}}", expr.span, value)
+        raise _random_domain(expr)
+    message = "a domain needs a whole number here, not {}"
+    context.check(is_whole(value), message, expr.span, value, help="round it with `floor` or `ceil`")
     return cast(value, "int")
+
+
+def _random_domain(expr: tree.Expr) -> ModelError:
+    cure = "range over the largest case, and test each index with `if`"
+    return ModelError(f"a domain cannot depend on the random {quote(expr)}", expr.span, cure)
 
 
 def _ragged(name: tree.Name, expr: tree.Subscript, context: Context) -> Domain:
@@ -67,7 +72,7 @@ def _ragged(name: tree.Name, expr: tree.Subscript, context: Context) -> Domain:
     whole = context.symbols.named_domain(name, tuple(axis for axis in axes if axis) if all(axes) else ())
     rows = whole.size.value.axes
     if len(rows) != len(expr.indices):
-        raise ModelError(f"the domain `{name.name}` takes {len(rows)} subscript(s) elsewhere", expr.span)
+        raise ModelError(f"the domain `{name.name}` takes {counted(len(rows), 'subscript')} elsewhere", expr.span)
     positions: dict[Term, Term] = {}
     for row, at in zip(rows, expr.indices):
         domain = row.domain.substitute(positions)
@@ -75,5 +80,5 @@ def _ragged(name: tree.Name, expr: tree.Subscript, context: Context) -> Domain:
         positions[row.over] = as_member(value, domain, at, context).term
     size = terms.substitute(whole.size, positions)
     if size.is_random:
-        raise ModelError(f"a domain cannot depend on the random {quote(expr)}", expr.span)
+        raise _random_domain(expr)
     return Domain(size, ZERO, name=whole.name)

@@ -10,14 +10,15 @@ from ppl.compiler.expressions import position_along
 from ppl.compiler.potentials import log_potential
 from ppl.compiler.program import Factor, Fragment, Setting, Tensor, Variable
 from ppl.compiler.values import along, as_boolean, as_member, as_number, number, refreshed
-from ppl.errors import ModelError, Span, did_you_mean
+from ppl.errors import ModelError, Span, counted, did_you_mean
 from ppl.ir import tree
-from ppl.ir.arrays import Array, Axis, flat_address
+from ppl.ir.arrays import Array, Axis, Defined, flat_address
 from ppl.ir.formulas import absolute, log, maximum, require
 from ppl.ir.terms import ONE, Term, cast, choose, substitute, subterms
 
 Variables = Mapping[str, Variable]
 _ROUNDING = 1e-9
+_USAGE = {"do": "write `do(X = a)`", "likelihood": "write `likelihood(X = [0.2, 0.8])`"}
 
 
 def add_factor(expr: tree.Expr, context: Context, into: Fragment, variables: Variables) -> None:
@@ -58,8 +59,8 @@ def add_observe(
     statement: tree.Observe, context: Context, into: Fragment, variables: Variables, required: dict[str, Span]
 ) -> None:
     target, value = statement.target, statement.value
-    if isinstance(target, tree.Binary | tree.Unary) and value is None:
-        add_condition(target, context, into, variables)
+    if tree.head(target) is None and value is None:
+        _require(_conjuncts(target), context, into, variables)
         return
     variable = variable_named(target, variables)
     is_whole = isinstance(target, tree.Name)
@@ -75,26 +76,46 @@ def add_observe(
 
 def add_condition(expr: tree.Expr, context: Context, into: Fragment, variables: Variables) -> None:
     """One of the things after a query's `|`."""
-    special = expr.function.name if isinstance(expr, tree.Call) else None
-    if isinstance(expr, tree.Call) and special in ("do", "likelihood"):
-        for argument in expr.arguments:
-            if not isinstance(argument, tree.Binary) or argument.operator != "==":
-                raise ModelError(f"`{special}` takes `variable = value`", argument.span)
-            if special == "do":
-                into.interventions.append(setting(argument.left, argument.right, context, variables))
-            else:
-                add_likelihood(argument.left, number(argument.right, context), argument.right, context, into)
-    elif isinstance(expr, tree.Binary) and expr.operator == "and":
-        add_condition(expr.left, context, into, variables)
-        add_condition(expr.right, context, into, variables)
-    elif assignment := _assignment(expr, context, variables):
-        _observe(*assignment, context, into, variables)
-    else:
-        holds = as_boolean(context.value(expr), expr, context)
+    events = []
+    for part in _conjuncts(expr):
+        if isinstance(part, tree.Call) and part.function.name in _USAGE:
+            _add_special(part, context, into, variables)
+        else:
+            events.append(part)
+    _require(events, context, into, variables)
+
+
+def _conjuncts(expr: tree.Expr) -> list[tree.Expr]:
+    if not isinstance(expr, tree.Binary) or expr.operator != "and":
+        return [expr]
+    links = tree.chain(expr, ("and",))
+    return [links[0].left, *(part for link in links for part in _conjuncts(link.right))]
+
+
+def _add_special(call: tree.Call, context: Context, into: Fragment, variables: Variables) -> None:
+    name = call.function.name
+    for argument in call.arguments or [call]:
+        if not isinstance(argument, tree.Binary) or argument.operator != "==":
+            raise ModelError(f"`{name}` takes `variable = value`", argument.span, _USAGE[name])
+        if name == "do":
+            into.interventions.append(setting(argument.left, argument.right, context, variables))
+        else:
+            add_likelihood(argument.left, number(argument.right, context), argument.right, context, into)
+
+
+def _require(events: list[tree.Expr], context: Context, into: Fragment, variables: Variables) -> None:
+    """Evidence that all the events hold. As with `and`, each guards those after it."""
+    inner = context
+    for expr in events:
+        if assignment := _assignment(expr, context, variables):
+            _observe(*assignment, context, into, variables)
+            continue
+        holds = as_boolean(inner.value(expr), expr, inner)
         if any(part.op == "eq" and varies_continuously(part.args[0] - part.args[1]) for part in subterms(holds.term)):
             cure = "observe a node itself, or add noise with a new node"
             raise ModelError(f"{quote(expr)} equates continuous values, which has probability zero", expr.span, cure)
         into.factors.append(Factor((*context.axes, *holds.axes), require(holds.term), expr.span))
+        inner = inner if holds.axes else inner.given(holds.term)
 
 
 def _assignment(expr: tree.Expr, context: Context, variables: Variables) -> tuple[tree.Expr, tree.Expr] | None:
@@ -115,7 +136,7 @@ def _assignment(expr: tree.Expr, context: Context, variables: Variables) -> tupl
 
 
 def _observe(target: tree.Expr, value: tree.Expr, context: Context, into: Fragment, variables: Variables) -> None:
-    variable = variable_named(target, variables)
+    variable = _settable(target, variables)
     literal = raw_literal(value, context) if isinstance(target, tree.Name) and not context.axes else None
     if literal is not None and isinstance(literal, list) == bool(variable.axes):
         if not variable.axes and not (variable.domain and variable.domain.is_open):
@@ -128,10 +149,19 @@ def _observe(target: tree.Expr, value: tree.Expr, context: Context, into: Fragme
 def variable_named(target: tree.Expr, variables: Variables) -> Variable:
     name = target.base if isinstance(target, tree.Subscript) else target
     if not isinstance(name, tree.Name):
-        raise ModelError(f"{quote(target)} is not a variable or an element of one", target.span)
+        cure = "give it a name with `let`, and use that"
+        raise ModelError(f"{quote(target)} is not a variable or an element of one", target.span, cure)
     if name.name not in variables:
         raise ModelError(f"unknown name `{name.name}`", name.span, did_you_mean(name.name, variables))
     return variables[name.name]
+
+
+def _settable(target: tree.Expr, variables: Variables) -> Variable:
+    variable = variable_named(target, variables)
+    if variable.role in ("data", "param"):
+        message = f"{variable} is an input, so it cannot be observed or intervened on"
+        raise ModelError(message, target.span, "give its value in the data, as a whole")
+    return variable
 
 
 def elements(target: tree.Expr, variable: Variable, context: Context) -> Tensor:
@@ -141,23 +171,23 @@ def elements(target: tree.Expr, variable: Variable, context: Context) -> Tensor:
     for at in target.indices if isinstance(target, tree.Subscript) else ():
         addresses = addresses.pick(position_along(addresses.axes[0].domain, at, tree.head(target) or target, context))
     if addresses.term.is_random:
-        raise ModelError(f"{quote(target)} has a random subscript, so it is no fixed element", target.span)
+        cure = "give it a name with `let`, and use that"
+        raise ModelError(f"{quote(target)} has a random subscript, so it is no fixed element", target.span, cure)
     return addresses
 
 
 def setting(target: tree.Expr, written: tree.Expr, context: Context, variables: Variables) -> Setting:
-    variable = variable_named(target, variables)
-    if variable.role in ("data", "param"):
-        cure = "give it its value in the data"
-        raise ModelError(f"{variable} is an input, so it cannot be observed element by element", target.span, cure)
+    variable = _settable(target, variables)
     addresses, domain = elements(target, variable, context), variable.domain
     value = context.value(written, Want(domain))
     owner = f"the values of {variable}, "
     value = as_member(value, domain, written, context, owner) if domain else as_number(value, written, context)
     if value.term.is_random:
-        raise ModelError(f"{quote(written)} is random, so it is no observed value", written.span)
+        cure = "to require that two discrete values agree, write `observe a == b`"
+        raise ModelError(f"{quote(written)} is random, but a fixed value is needed here", written.span, cure)
     if value.axes and len(value.axes) != len(addresses.axes):
-        raise ModelError(f"{quote(written)} and {quote(target)} differ in their number of axes", written.span)
+        has = f"{quote(written)} has {counted(len(value.axes), 'axis', 'axes')}"
+        raise ModelError(f"{has}, but {quote(target)} has {len(addresses.axes)}", written.span)
     term = along(value, addresses.axes, written, context, quote(target)) if value.axes else value.term
     return Setting(variable, (*context.axes, *addresses.axes), addresses.term, term, target.span.to(written.span))
 
@@ -168,7 +198,8 @@ def add_likelihood(target: tree.Expr, weights: Tensor, written: tree.Expr, conte
         raise ModelError(f"soft evidence needs a variable with a finite domain, unlike {quote(target)}", target.span)
     axes = (*value.axes, Axis.along(value.domain))
     if not 1 <= len(weights.axes) <= len(axes):
-        raise ModelError(f"soft evidence is a weight for each value of {quote(target)}", written.span)
+        message = f"soft evidence is a weight for each value of {quote(target)}"
+        raise ModelError(message, written.span, _USAGE["likelihood"])
     weight = along(weights, axes[-len(weights.axes) :], written, context, quote(target))
     is_sound = (weight >= 0) & (weight < float("inf"))
     context.over(axes).check(is_sound, "a likelihood must be zero or more, but one is {}", written.span, weight)
@@ -185,7 +216,7 @@ def varies_continuously(term: Term) -> bool:
             if part.op == "load" and part.kind == "real" and part.value.is_random and part.value not in seen:
                 seen.add(part.value)
                 source = part.value.source
-                if not hasattr(source, "term"):
+                if not isinstance(source, Defined):
                     return True
                 pending.append(source.term)
     return False

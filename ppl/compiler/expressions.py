@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import assert_never
 
 import numpy as np
 
 from ppl.compiler.branches import Arm, ambiguous_label, chosen_value, domain_of_labels, in_one_domain, is_label
-from ppl.compiler.context import Context, Want, quote, verbatim
-from ppl.compiler.functions import call, matrix_product, reduction
+from ppl.compiler.context import ANYTHING, Context, Pending, Want, quote, unknown, verbatim
+from ppl.compiler.folding import RUN, Fold, Join, folded
+from ppl.compiler.functions import call, matrix_product, probability, reduction
 from ppl.compiler.program import Tensor
 from ppl.compiler.values import (
     align,
@@ -18,6 +20,7 @@ from ppl.compiler.values import (
     as_number,
     constant_of,
     find_label,
+    is_continuous,
     literal_axis,
     number,
     one_number,
@@ -27,16 +30,17 @@ from ppl.compiler.values import (
     table,
     unchecked_position,
 )
-from ppl.errors import ModelError, counted, did_you_mean
+from ppl.errors import ModelError, counted, did_you_mean, listing
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Domain, Fact
 from ppl.ir.formulas import is_whole
 from ppl.ir.terms import TRUE, ZERO, Term, apply, cast, const, load
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow", "%": "mod"}
-_COMPARISONS = {
+_LOGIC: dict[str, Join] = {"and": Term.__and__, "or": Term.__or__, "xor": lambda left, right: ~left.equals(right)}
+_COMPARISONS: dict[str, Join] = {
     "==": Term.equals,
-    "!=": lambda left, right: ~left.equals(right),
+    "!=": _LOGIC["xor"],
     "<": Term.__lt__,
     "<=": Term.__le__,
     ">": Term.__gt__,
@@ -47,8 +51,20 @@ _COMPARISONS = {
 def expression(expr: tree.Expr, context: Context, want: Want) -> Tensor:
     if isinstance(expr, tree.Conditional | tree.Match):
         return chosen_value(expr, context, want)
-    value = _plain(expr, context, want._replace(finish=None))
+    try:
+        value = _plain(expr, context, want._replace(finish=None))
+    except Pending:
+        if not _is_test(expr):
+            raise
+        value = scalar(unknown())
     return want.finish(value, expr, context) if want.finish else value
+
+
+def _is_test(expr: tree.Expr) -> bool:
+    """Whether it is true or false, whatever its operands are."""
+    if isinstance(expr, tree.Call | tree.Reduction):
+        return expr.function.name in ("any", "all")
+    return isinstance(expr, tree.Unary | tree.Binary) and expr.operator in ("not", *_LOGIC, *_COMPARISONS)
 
 
 def _plain(expr: tree.Expr, context: Context, want: Want) -> Tensor:
@@ -62,9 +78,14 @@ def _plain(expr: tree.Expr, context: Context, want: Want) -> Tensor:
         case tree.Unary(operator="not"):
             value = as_boolean(context.value(expr.operand), expr.operand, context)
             return replace(value, term=~value.term)
+        case tree.Unary("-", tree.Literal(int(label))) if want.domain and want.domain.has_text:
+            return _member(-label, want.domain, expr, context)
         case tree.Unary():
             value = number(expr.operand, context)
             return Tensor(value.axes, -value.term if expr.operator == "-" else value.term)
+        case tree.Binary("-", tree.Literal(1), tree.Call(tree.Name("cdf"), (distribution, at), ())):
+            # The subtraction would round a far tail to zero.
+            return probability("survival", distribution, at, context)
         case tree.Binary():
             return _binary(expr, context, want)
         case tree.Conditional() | tree.Match():
@@ -76,7 +97,7 @@ def _plain(expr: tree.Expr, context: Context, want: Want) -> Tensor:
         case tree.Reduction():
             return reduction(expr, context)
         case tree.Range() | tree.Members():
-            raise ModelError(f"{quote(expr)} is a domain, not a value", expr.span)
+            raise ModelError(f"{quote(expr)} is a domain, not a value", expr.span, "for an array, write `[a, b, ...]`")
         case _:
             assert_never(expr)
 
@@ -112,15 +133,20 @@ def _name(expr: tree.Name, context: Context, domain: Domain | None) -> Tensor:
     if home := domain_of_labels([expr], context):
         return _member(expr.name, home, expr, context)
     known = [*context.indices, *context.symbols.names(), "true", "false"]
-    cure = did_you_mean(expr.name, known, "declare it with `data`, `param`, `node` or `let`")
-    raise ModelError(f"unknown name `{expr.name}`", expr.span, cure)
+    homes = [f"`{home}`" for home in context.symbols.declared_domains() if expr.name in (home.members or ())]
+    if len(homes) > 1:
+        cure = "say which by declaring a type, as in `let x: D = ...`"
+        raise ModelError(f"`{expr.name}` is a label of more than one domain: {listing(homes)}", expr.span, cure)
+    otherwise = "declare it with `data`, `param`, `node` or `let`"
+    raise ModelError(f"unknown name `{expr.name}`", expr.span, did_you_mean(expr.name, known, otherwise))
 
 
 def _subscript(expr: tree.Subscript, context: Context) -> Tensor:
     value = context.value(expr.base)
     if len(expr.indices) > len(value.axes):
         has = f"{quote(expr.base)} has {counted(len(value.axes), 'axis', 'axes')}"
-        raise ModelError(f"{has}, but is given {counted(len(expr.indices), 'subscript')}", expr.span)
+        cure = "drop a subscript, or add an axis to its declaration"
+        raise ModelError(f"{has}, but is given {counted(len(expr.indices), 'subscript')}", expr.span, cure)
     for at in expr.indices:
         value = value.pick(ZERO if context.is_sketch else position_along(value.axes[0].domain, at, expr.base, context))
     return value
@@ -130,53 +156,86 @@ def position_along(domain: Domain, expr: tree.Expr, owner: tree.Expr, context: C
     """The position that the subscript `expr` picks on one axis of `owner`."""
 
     def finish(value: Tensor, branch: tree.Expr, inner: Context) -> Tensor:
-        if value.term.op == "load" and value.term.kind == "real" and value.term.is_random:
-            raise ModelError(f"{quote(branch)} is continuous, so it cannot be a subscript", branch.span)
+        if is_continuous(value.term):
+            cure = "use a discrete node, or round it with `floor`"
+            raise ModelError(f"{quote(branch)} is continuous, so it cannot be a subscript", branch.span, cure)
         return as_member(single(value, branch), domain, branch, inner, f"the axis of {quote(owner)}, ")
 
     return cast(context.value(expr, Want(domain, finish, steps=True)).term, "int")
 
 
 def _binary(expr: tree.Binary, context: Context, want: Want) -> Tensor:
-    operands = expr.left, expr.right
     if expr.operator in ("and", "or", "xor"):
-        return _logic(expr, context)
+        return _logic(tree.chain(expr, [expr.operator]), context)
     if expr.operator in _COMPARISONS:
         return _comparison(expr, context)
     if expr.operator == "@":
         return matrix_product(expr, context)
-    may_step = want.steps and expr.operator in "+-"
+    if len(links := tree.chain(expr, ("+", "-"))) > RUN and expr.operator in "+-":
+        return _long_chain("add", links, context)
+    if len(links := tree.chain(expr, ("*",))) > RUN and expr.operator == "*":
+        return _long_chain("mul", links, context)
+    operands = expr.left, expr.right
+    axis = want.domain if want.steps and expr.operator in "+-" else None
+    # Only the left of `-` can be what steps.
+    sides = (0, 1) if expr.operator == "+" else (0,)
     values = [
-        context.value(operand, want) if may_step and isinstance(operand, tree.Binary) else context.value(operand)
-        for operand in operands
+        context.value(operand, want if axis and side in sides and isinstance(operand, tree.Binary) else ANYTHING)
+        for side, operand in enumerate(operands)
     ]
-    if may_step and want.domain:
-        for side in (0, 1) if expr.operator == "+" else (0,):
-            own = values[side].domain
-            if own and own is not BOOL and own.same_as(want.domain):
-                return _step(single(values[side], operands[side]), operands[1 - side], expr, context)
-    axes, aligned = align([as_number(*pair, context) for pair in zip(values, operands)], operands, context)
-    return Tensor(axes, apply(_ARITHMETIC[expr.operator], *aligned))
+    for side in sides:
+        if axis and _steps_along(values[side].domain, axis):
+            start = single(values[side], operands[side])
+            start = Tensor((), unchecked_position(start, axis, operands[side], context), axis)
+            return _step(start, operands[1 - side], expr, context)
+    axes, (left, right) = align([as_number(*pair, context) for pair in zip(values, operands)], operands, context)
+    if expr.operator == "%":
+        message = f"{verbatim(quote(expr))} divides by zero"
+        context.over(axes).check(~right.equals(0), message, expr.span, rigour="soft")
+    return Tensor(axes, apply(_ARITHMETIC[expr.operator], left, right))
+
+
+def _operands(links: list[tree.Binary]) -> list[tree.Expr]:
+    return [links[0].left, *(link.right for link in links)]
+
+
+def _long_chain(op: str, links: list[tree.Binary], context: Context) -> Tensor:
+    operands = _operands(links)
+    axes, (first, *rest) = align([number(operand, context) for operand in operands], operands, context)
+    signed = [-term if link.operator == "-" else term for link, term in zip(links, rest)]
+    return Tensor(axes, folded(partial(apply, op), [first, *signed]))
+
+
+def _steps_along(own: Domain | None, axis: Domain) -> bool:
+    """Whether a member of `own` is a place to step from on `axis`, and not just a number."""
+    if own is None or own is BOOL:
+        return False
+    is_part = own.members is not None and axis.first is None and set(own.members) <= set(axis.members or ())
+    return own.same_as(axis) or is_part
 
 
 def _step(start: Tensor, distance: tree.Expr, expr: tree.Binary, context: Context) -> Tensor:
     steps, domain = one_number(distance, context), start.domain
-    message = f"a step is a whole number, but {verbatim(quote(distance))} is {{}}"
+    message = "a step must be a whole number, not {}"
     context.check(is_whole(steps), message, distance.span, steps)
     if domain and domain.size.op == "load" and isinstance(domain.size.value.source, Fact):
-        message = f"{verbatim(quote(expr))} steps along `{verbatim(domain)}`, whose members are unevenly spaced or in no given order"
+        message = f"{quote(expr)} steps along `{domain}`, whose members are unevenly spaced or in no given order"
         cure = f"list every member in order, as the data's entry `{domain}`"
-        context.check(cast(load(domain.fact("is_even")), "bool"), message, expr.span, help=cure)
+        context.check(cast(load(domain.fact("is_even")), "bool"), verbatim(message), expr.span, help=cure)
     return replace(start, term=apply(_ARITHMETIC[expr.operator], start.term, cast(steps, "int")))
 
 
-def _logic(expr: tree.Binary, context: Context) -> Tensor:
-    left = as_boolean(context.value(expr.left), expr.left, context)
-    if not left.axes and expr.operator != "xor":
-        context = context.given(left.term if expr.operator == "and" else ~left.term)
-    right = as_boolean(context.value(expr.right), expr.right, context)
-    axes, (a, b) = align([left, right], [expr.left, expr.right], context)
-    return Tensor(axes, a & b if expr.operator == "and" else a | b if expr.operator == "or" else ~a.equals(b), BOOL)
+def _logic(links: list[tree.Binary], context: Context) -> Tensor:
+    operator, operands, values = links[0].operator, _operands(links), []
+    unsettled = Fold(Term.__and__, TRUE)
+    for operand in operands:
+        inner = context.given(unsettled.result())
+        value = as_boolean(inner.value(operand), operand, inner)
+        values.append(value)
+        if not value.axes and operator != "xor":
+            unsettled.add(value.term if operator == "and" else ~value.term)
+    axes, aligned = align(values, operands, context)
+    return Tensor(axes, folded(_LOGIC[operator], aligned), BOOL)
 
 
 def _comparison(expr: tree.Binary, context: Context) -> Tensor:
@@ -185,13 +244,19 @@ def _comparison(expr: tree.Binary, context: Context) -> Tensor:
     lead = int(is_label(expr.left, context) or isinstance(expr.left, tree.Literal))
     first = context.value(operands[lead])
     second = context.value(operands[1 - lead], Want(first.domain))
+    if first.domain and first.domain.has_text and second.domain and second.domain.is_open:
+        # Only an open domain can look up the labels of another.
+        first, second, lead = second, first, 1 - lead
     domain = first.domain
     if domain and second.domain and (domain.has_text or second.domain.has_text or domain.same_as(second.domain)):
         is_numeric = not domain.has_text and not domain.is_open and expr.operator not in ("==", "!=")
         domain = None if is_numeric else domain
     elif not (domain and domain.is_open and second.domain and second.domain.is_open):
         domain = None
-    if domain:
+    if domain and expr.operator not in ("==", "!="):
+        # A label outside the domain has no place in its order.
+        second = Tensor(second.axes, as_member(second, domain, operands[1 - lead], context).term)
+    elif domain:
         second = Tensor(second.axes, unchecked_position(second, domain, operands[1 - lead], context))
     else:
         first, second = as_number(first, operands[lead], context), as_number(second, operands[1 - lead], context)

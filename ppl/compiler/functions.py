@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from functools import reduce as fold
 
 from ppl.compiler.branches import is_label
 from ppl.compiler.constraints import as_simplex
 from ppl.compiler.context import Context, Want, quote
 from ppl.compiler.domains import bind_all, domain_of
+from ppl.compiler.folding import folded
 from ppl.compiler.laws import Target, law_of
 from ppl.compiler.matrices import matrix_function, require_square
 from ppl.compiler.program import Tensor
@@ -51,6 +51,12 @@ _MATRIX = ("cholesky", "transpose", "stationary")
 _OTHERS = ("softmax", "diag", "first", "last", "size", "density", "cdf")
 FUNCTIONS = (*_ELEMENTWISE, *_REDUCTIONS, *_MATRIX, *_OTHERS)
 _ELSEWHERE = {"ilogit": "sigmoid", "inv_logit": "sigmoid", "expit": "sigmoid", "ln": "log", "len": "size"}
+_INSTEAD = {
+    "pow": "write a power as `x^2`",
+    "ifelse": "write `if condition then value else value`",
+    **dict.fromkeys(("dot", "inprod"), "write an inner product as `a @ b`"),
+    **dict.fromkeys(("do", "likelihood"), "it stands only after the `|` of a query"),
+}
 
 
 def call(expr: tree.Call, context: Context) -> Tensor:
@@ -59,48 +65,53 @@ def call(expr: tree.Call, context: Context) -> Tensor:
         cure = "draw from it with `node x ~ ...`, or evaluate it with `density(d, x)`"
         raise ModelError(f"`{name}` is a distribution, not a value", expr.span, cure)
     if name not in FUNCTIONS:
-        cure = f"to pick an element, write `{name}[...]`" if context.knows(name) else None
-        cure = cure or did_you_mean(_ELSEWHERE.get(name, name), [*FUNCTIONS, *NAMES])
-        raise ModelError(f"unknown function `{name}`", expr.function.span, cure)
+        raise ModelError(f"unknown function `{name}`", expr.function.span, _other_function(name, context))
     if expr.keywords:
         raise ModelError(f"`{name}` takes no named arguments", expr.keywords[0].span)
     if name in ("min", "max") and len(expr.arguments) > 1:
         axes, aligned = align([number(argument, context) for argument in expr.arguments], expr.arguments, context)
-        return Tensor(axes, fold(partial(apply, name), aligned))
+        return Tensor(axes, folded(partial(apply, name), aligned))
     expected = 2 if name in ("density", "cdf") else 1
     if len(expr.arguments) != expected:
         raise ModelError(f"`{name}` takes {counted(expected, 'argument')}, not {len(expr.arguments)}", expr.span)
     argument = expr.arguments[0]
     if name in ("density", "cdf"):
-        return _probability(name, argument, expr.arguments[1], context)
+        return probability(name, argument, expr.arguments[1], context)
     if name in ("first", "last", "size"):
         return scalar(_about_domain(name, argument, context))
-    if name in _REDUCTIONS:
-        value = _operand(name, argument, context)
-        return _reduce(name, value.axes, value.term, (), context)
-    value = number(argument, context)
+    value = _operand(name, argument, context)
     if name in _ELEMENTWISE:
         return Tensor(value.axes, _ELEMENTWISE[name](value.term))
     if name in _MATRIX:
         value = as_simplex(value, argument, context) if name == "stationary" else value
         return matrix_function(name, value, argument, context)
     if not value.axes:
-        raise ModelError(f"`{name}` needs an array, but {quote(argument)} is one value", argument.span)
+        cure = f"to range over an index, write `{name}(i in D: ...)`" if name in _REDUCTIONS else "drop its subscripts"
+        raise ModelError(f"`{name}` needs an array, but {quote(argument)} is one value", argument.span, cure)
+    if name in _REDUCTIONS:
+        return _reduce(name, value.axes, value.term, (), context)
     if name == "softmax":
         logits = Vector(value.axes[-1].over, value.axes[-1].size, value.term)
         return Tensor(value.axes, softmax(logits).term, is_simplex=True)
     return _diagonal(value, argument, context)
 
 
+def _other_function(name: str, context: Context) -> str | None:
+    if context.knows(name):
+        return f"to pick an element, write `{name}[...]`"
+    return _INSTEAD.get(name) or did_you_mean(_ELSEWHERE.get(name, name), [*FUNCTIONS, *NAMES])
+
+
 def reduction(expr: tree.Reduction, context: Context) -> Tensor:
     name = expr.function.name
     if name not in _REDUCTIONS:
-        cure = did_you_mean(name, _REDUCTIONS, f"those that can are {', '.join(_REDUCTIONS)}")
+        cure = f"those that can are {', '.join(_REDUCTIONS)}"
         raise ModelError(f"`{name}` cannot range over an index", expr.function.span, cure)
     inner = bind_all(expr.binders, context)
     value, bound = _operand(name, expr.body, inner), inner.axes[len(context.axes) :]
     if axes_needed(bound, *(axis.size for axis in value.axes)):
-        raise ModelError("the rows that this combines differ in length", expr.body.span)
+        cure = f"reduce each row first, as in `{name}(i in D: {name}(x[i]))`"
+        raise ModelError("the rows that this combines differ in length", expr.body.span, cure)
     return _reduce(name, bound, value.term, value.axes, context)
 
 
@@ -146,7 +157,8 @@ def matrix_product(expr: tree.Binary, context: Context) -> Tensor:
     left, right = number(expr.left, context), refreshed(number(expr.right, context))
     for value, operand in ((left, expr.left), (right, expr.right)):
         if not 1 <= len(value.axes) <= 2:
-            raise ModelError(f"`@` needs a vector or a matrix, but {quote(operand)} is neither", operand.span)
+            cure = "pick a matrix with a subscript" if value.axes else "multiply by a number with `*`"
+            raise ModelError(f"`@` needs a vector or a matrix, but {quote(operand)} is neither", operand.span, cure)
     shared = left.axes[-1]
     term = along(right, (shared,), expr.right, context.over(left.axes[:-1]), f"the last axis of {quote(expr.left)}")
     kept = (*left.axes[:-1], *right.pick(shared.over).axes)
@@ -166,22 +178,31 @@ def _about_domain(name: str, argument: tree.Expr, context: Context) -> Term:
         head = tree.head(argument)
         if isinstance(argument, tree.Range | tree.Members) or (head and not context.knows(head.name)):
             return domain_of(argument, context).size
-        axes = context.value(argument).axes
-        return axes[0].size if axes else domain_of(argument, context).size
+        value = context.value(argument)
+        if value.domain and not value.axes:
+            message = f"`size` counts a domain or an array, but {quote(argument)} is one member"
+            raise ModelError(message, argument.span, f"write `size({value.domain})`")
+        return value.axes[0].size if value.axes else domain_of(argument, context).size
     axis = context.indices.get(argument.name) if isinstance(argument, tree.Name) else None
     if axis is None:
-        raise ModelError(f"`{name}` tests a plate's index, but {quote(argument)} is not one", argument.span)
+        cure = f"write `{name}(t)` inside `plate t in D {{ ... }}`"
+        raise ModelError(f"`{name}` tests a plate's index, but {quote(argument)} is not one", argument.span, cure)
     return axis.over.equals(0 if name == "first" else axis.size - 1)
 
 
-def _probability(name: str, distribution: tree.Expr, at: tree.Expr, context: Context) -> Tensor:
+def probability(name: str, distribution: tree.Expr, at: tree.Expr, context: Context) -> Tensor:
+    """`name` is "density", "cdf" or "survival"."""
+    upper = name == "survival"
     value = None if is_label(at, context) else context.value(at)
     target = Target(quote(at), value.axes if value else (), value.domain if value else None, is_declared=False)
     law = law_of(distribution, context, target)
     value = value or context.value(at, Want(law.domain))
+    if name != "density" and (law.is_vector or not law.is_proper):
+        cure = "`cdf` needs a proper distribution of one value"
+        raise ModelError(f"{quote(distribution)} has no distribution function", distribution.span, cure)
     if law.is_vector:
-        if name == "cdf":
-            raise ModelError("`cdf` needs a distribution of one value", distribution.span)
+        if not value.axes:
+            raise ModelError(f"{quote(distribution)} gives a vector, but {quote(at)} is one value", at.span)
         x = Vector(target.axes[-1].over, target.axes[-1].size, as_number(value, at, context).term)
         return Tensor(target.axes[:-1], exp(or_impossible(law.log_density(x))))
     if law.domain and (law.domain.has_text or (value.domain and value.domain.same_as(law.domain))):
@@ -189,10 +210,8 @@ def _probability(name: str, distribution: tree.Expr, at: tree.Expr, context: Con
         density = choose(
             law.domain.holds(position), law.log_density(apply("within", position, law.domain.size)), IMPOSSIBLE
         )
-        result = density if name == "density" else law.log_tail(position, upper=False)
+        result = density if name == "density" else law.log_tail(position, upper=upper)
     else:
         law, x_value = numeric(law), as_number(value, at, context).term
-        result = law.log_density(x_value) if name == "density" else law.log_tail(x_value, upper=False)
-    if name == "cdf" and not law.is_proper:
-        raise ModelError("`Flat()` has no distribution function", distribution.span)
+        result = law.log_density(x_value) if name == "density" else law.log_tail(x_value, upper=upper)
     return Tensor(target.axes, exp(or_impossible(result)))

@@ -70,10 +70,11 @@ def law_of(expr: tree.Expr, context: Context, target: Target) -> Law:
     if name.name in NOT_YET:
         raise ModelError(f"`{name.name}` is not supported yet", name.span, "build the matrix from scalar nodes")
     if name.name == "Table":
-        raise ModelError("`Table(...)` must be a node's whole distribution", expr.span)
+        cure = "make whatever it depends on a parent: `node x ~ Table(a, b)`"
+        raise ModelError("`Table(...)` must be a node's whole distribution", expr.span, cure)
     if name.name not in FAMILIES:
-        cure = did_you_mean(_ELSEWHERE.get(name.name, name.name), NAMES, "for a value, write `let x = ...`")
-        raise ModelError(f"unknown distribution `{name.name}`", name.span, cure)
+        close = did_you_mean(_ELSEWHERE.get(name.name, name.name), NAMES, "for a value, write `let x = ...`")
+        raise ModelError(f"unknown distribution `{name.name}`", name.span, close)
     return _basic(FAMILIES[name.name], expr, context, target)
 
 
@@ -100,9 +101,14 @@ def _chosen_law(expr: tree.Conditional | tree.Match, context: Context, target: T
             and (law.is_discrete, law.is_vector) != (first.is_discrete, first.is_vector)
         ):
             message = f"{quote(arm.result)} gives another kind of value than the other branches"
-            raise ModelError(message, arm.result.span, "branches must be all discrete or all continuous")
+            raise ModelError(
+                message,
+                arm.result.span,
+                "branches must be all discrete or all continuous, and all scalars or all vectors",
+            )
         if is_labelled and law.is_proper and not (law.domain and first.domain and _fits(law.domain, first.domain)):
-            raise ModelError(f"{quote(arm.result)} has other values than the other branches", arm.result.span)
+            cure = "use one domain for every branch"
+            raise ModelError(f"{quote(arm.result)} has other values than the other branches", arm.result.span, cure)
     proper = [law for law in laws if law.is_proper]
     if proper and all(law.domain and first.domain and _fits(law.domain, first.domain) for law in proper):
         shared = first.domain or proper[0].domain
@@ -242,7 +248,7 @@ def _shaped(
 ) -> Argument:
     """An argument in the form that the family's formulas take."""
     if rank == 0:
-        return form.convert(value.term) if form.convert else value.term  # type: ignore[no-any-return]
+        return form.convert(value.term) if form.convert else value.term
     if not family.is_vector:
         vector = Vector(value.axes[0].over, value.axes[0].size, value.term)
     else:
@@ -251,7 +257,7 @@ def _shaped(
         vector = Vector(own[-1].over, own[-1].size, term)
         if rank == 2:
             return Matrix(own[0].over, vector)
-    return form.convert(vector) if form.convert else vector  # type: ignore[no-any-return]
+    return form.convert(vector) if form.convert else vector
 
 
 def _own_domain(domain: Domain, expr: tree.Call, context: Context, target: Target) -> Domain:

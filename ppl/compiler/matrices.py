@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ppl.compiler.context import Context, quote, verbatim
 from ppl.compiler.program import Tensor
-from ppl.compiler.values import along, stored, trailing_block
+from ppl.compiler.values import stored, trailing_block
 from ppl.errors import ModelError
 from ppl.ir import tree
 from ppl.ir.arrays import UNBOUNDED, Array, Axis, MatrixFunction
@@ -25,7 +25,8 @@ def require_matrix(value: Tensor, expr: tree.Expr) -> tuple[Axis, Axis]:
 
 def require_square(value: Tensor, expr: tree.Expr, context: Context) -> tuple[Axis, Axis]:
     rows, columns = require_matrix(value, expr)
-    along(Tensor((rows,), ZERO), (columns,), expr, context, "its other axis")
+    message = f"{verbatim(quote(expr))} must be square, but it is {{}} by {{}}"
+    context.over(value.axes[:-2]).check(rows.size.equals(columns.size), message, expr.span, rows.size, columns.size)
     return rows, columns
 
 

@@ -31,7 +31,10 @@ class Entry(NamedTuple):
         if isinstance(statement, tree.DomainStatement):
             return [statement.domain]
         own = statement.subscripts[len(self.plates) :]
-        return [*(binder.domain for binder in self.plates), *own, *([statement.type] if statement.type else [])]
+        found = [*(binder.domain for binder in self.plates), *own]
+        # A built-in type is meant even where a variable has its name.
+        is_built_in = isinstance(statement.type, tree.Name) and statement.type.name in TYPES
+        return found if statement.type is None or is_built_in else [*found, statement.type]
 
     def body(self) -> list[tree.Expr]:
         """A param's prior is left out: its value does not depend on it."""
@@ -49,7 +52,9 @@ class Outline:
             if isinstance(statement, tree.Declaration | tree.DomainStatement):
                 self._add(Entry(statement, plates))
             if plates and isinstance(statement, tree.DomainStatement | tree.Query):
-                raise ModelError("this statement cannot be in a plate", statement.span, "move it out")
+                kind = "query" if isinstance(statement, tree.Query) else "domain"
+                raise ModelError(f"a `{kind}` cannot be in a plate", statement.span, "move it out")
+        self.ragged = self._ragged_domains()
         self.uses = {name: self._names([*entry.heading(), *entry.body()]) for name, entry in self.entries.items()}
         self._refuse_cycles()
 
@@ -67,14 +72,30 @@ class Outline:
                 "let": has_value and not has_law,
             }
             if not is_sound[statement.kind]:
-                message = f"this is not how a `{statement.kind}` is declared"
+                message = f"this is not the form of a `{statement.kind}` statement"
                 raise ModelError(message, statement.span, f"write {_SHAPES[statement.kind]}")
         elif name.name in (*TYPES, "bool"):
             raise ModelError(f"`{name.name}` is a built-in type", name.span, "give this domain another name")
         self.entries[name.name] = entry
 
+    def _ragged_domains(self) -> dict[str, tuple[tree.Binder, ...]]:
+        """For each ragged domain, the binders down to the first plate that ranges over a row of it."""
+        found: dict[str, tuple[tree.Binder, ...]] = {}
+        for statement, plates in self.statements:
+            binders = statement.binders if isinstance(statement, tree.Plate) else ()
+            for at, binder in enumerate(binders):
+                domain, around = binder.domain, (*plates, *binders[:at])
+                name = tree.head(domain)
+                is_row = isinstance(domain, tree.Subscript) and set(domain.indices) <= {plate.index for plate in around}
+                if name and is_row and name.name not in self.entries:
+                    found.setdefault(name.name, (*around, binder))
+        return found
+
     def _names(self, exprs: list[tree.Expr]) -> list[str]:
-        found = (part.name for part in tree.walk(*exprs) if isinstance(part, tree.Name))
+        found = [part.name for part in tree.walk(*exprs) if isinstance(part, tree.Name)]
+        # A ragged domain needs whatever gives it its rows.
+        rows = (binder.domain for name in found for binder in self.ragged.get(name, ())[:-1])
+        found += [part.name for part in tree.walk(*rows) if isinstance(part, tree.Name)]
         return [name for name in dict.fromkeys(found) if name in self.entries]
 
     def _same_element(self, name: str) -> list[str]:
@@ -101,17 +122,19 @@ class Outline:
     def _refuse_cycles(self) -> None:
         for group in self.groups():
             if self.is_recursive(group):
-                needs = {name: [other for other in self._same_element(name) if other in group] for name in group}
+                members = set(group)
+                needs = {name: [other for other in self._same_element(name) if other in members] for name in group}
+                uses = {name: [other for other in self.uses[name] if other in members] for name in group}
                 fixed = [name for name in group if self.entries[name].role not in ("node", "let")]
-                cycle = find_cycle(group, needs.__getitem__)
-                if not cycle and fixed:
-                    cycle = find_cycle(fixed, lambda name, group=group: [n for n in self.uses[name] if n in group])  # type: ignore[misc]
+                cycle = find_cycle(group, needs.__getitem__) or find_cycle(fixed, uses.__getitem__)
                 if cycle:
                     raise cycle_error(cycle, self.entries[cycle[0]].statement.name)
 
     def groups(self) -> list[list[str]]:
         """The names, each group after those that it uses. Those in a group use each other."""
-        return components(self.entries, self.uses.__getitem__)
+        # Listed domains go first, since a bare label may be looked up in any of them.
+        listed = [name for name, entry in self.entries.items() if entry.role == "domain" and not self.uses[name]]
+        return components([*listed, *self.entries], self.uses.__getitem__)
 
     def is_recursive(self, group: list[str]) -> bool:
         return len(group) > 1 or group[0] in self.uses[group[0]]
@@ -125,4 +148,7 @@ class Outline:
 
 def cycle_error(cycle: list[str], place: tree.Name) -> ModelError:
     path = " -> ".join(reversed(cycle))
-    return ModelError(f"`{cycle[0]}` depends on itself: {path}", place.span, "for a symmetric tie, use a `factor`")
+    cure = "for a symmetric tie, use a `factor`"
+    if len(cycle) == 2:
+        cure = "an element may depend only on other elements, as in `x[t - 1]`"
+    return ModelError(f"`{cycle[0]}` depends on itself: {path}", place.span, cure)

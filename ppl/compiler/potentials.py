@@ -3,9 +3,11 @@
 from functools import cache
 from typing import NamedTuple
 
+from ppl.ir.arrays import Array, Defined
 from ppl.ir.formulas import absolute, exp, finite_or_zero, log, require, weigh
 from ppl.ir.intervals import typed_bounds
-from ppl.ir.terms import ONE, Term, apply, cast, choose, const, reduce, subterms
+from ppl.ir.order import components
+from ppl.ir.terms import ONE, Term, apply, cast, choose, const, load, reduce, subterms
 
 
 class SignedLog(NamedTuple):
@@ -26,6 +28,9 @@ def log_potential(term: Term) -> SignedLog:
         match term.op:
             case "exp":
                 return SignedLog(ONE, args[0])
+            case "load" if _is_worth_opening(term.value) and split(term.value.source.term).sign is ONE:
+                logs = Array(term.value.name, "real", term.value.axes, Defined(split(term.value.source.term).size))
+                return SignedLog(ONE, load(logs, args[0]))
             case "neg":
                 return SignedLog(-split(args[0]).sign, split(args[0]).size)
             case "mul" | "div" | "weigh":
@@ -54,7 +59,22 @@ def log_potential(term: Term) -> SignedLog:
 
 
 def _may_overflow(term: Term) -> bool:
-    return any(part.op in ("exp", "prod", "pow") for part in subterms(term))
+    """Whether it takes an exponential, a product or a power, itself or in the arrays that it reads."""
+    groups = components(term.arrays, _made_from)
+    terms = [term, *(array.source.term for group in groups for array in group if isinstance(array.source, Defined))]
+    return any(part.op in ("exp", "prod", "pow") for each in terms for part in subterms(each))
+
+
+def _made_from(array: Array) -> frozenset[Array]:
+    return array.source.term.arrays if isinstance(array.source, Defined) else frozenset()
+
+
+def _is_worth_opening(array: Array) -> bool:
+    """Whether it is worked out once from the data, by a formula that has a logarithm of its own."""
+    if array.is_random or not isinstance(array.source, Defined) or array.kind != "real":
+        return False
+    is_recursive = array in _made_from(array) or len(components([array], _made_from)[-1]) > 1
+    return not is_recursive and _may_overflow(array.source.term)
 
 
 def _plain(term: Term, shift: Term) -> SignedLog:

@@ -11,11 +11,13 @@ from ppl.compiler.context import Context, quote, verbatim
 from ppl.compiler.program import Tensor
 from ppl.errors import ModelError, counted, did_you_mean, listing
 from ppl.ir import terms, tree
-from ppl.ir.arrays import BOOL, Array, Axis, Defined, Domain, axes_needed, constant_array, flat_address
+from ppl.ir.arrays import BOOL, Array, Axis, Defined, Domain, Given, axes_needed, constant_array, flat_address
 from ppl.ir.intervals import typed_bounds
 from ppl.ir.labels import Label, show_label
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import ZERO, Term, cast, choose, const, load
+
+_LABEL_HELP = "turn each label into a number with `match`, or use it as a subscript"
 
 
 def scalar(term: Term) -> Tensor:
@@ -24,9 +26,15 @@ def scalar(term: Term) -> Tensor:
 
 def single(value: Tensor, expr: tree.Expr) -> Tensor:
     if value.axes:
-        cure = f"pick an element with a subscript in {value.axes[0].domain}"
+        whole = "`any` or `all`" if value.term.kind == "bool" else "`sum`, `max` or the like"
+        cure = f"pick an element with a subscript, or reduce it with {whole}"
         raise ModelError(f"{quote(expr)} is an array, but one value is needed here", expr.span, cure)
     return value
+
+
+def is_continuous(term: Term) -> bool:
+    """Whether `term` is plainly a continuous node."""
+    return term.op == "load" and term.kind == "real" and term.is_random and not term.value.is_derived
 
 
 def as_number(value: Tensor, expr: tree.Expr, context: Context) -> Tensor:
@@ -34,11 +42,10 @@ def as_number(value: Tensor, expr: tree.Expr, context: Context) -> Tensor:
     if domain is None:
         return value
     if domain.has_text:
-        cure = "turn each label into a number with `match`, or use it as a subscript"
-        raise ModelError(f"{quote(expr)} is a label of {show_domain(domain)}, not a number", expr.span, cure)
+        raise ModelError(f"{quote(expr)} is a label of {show_domain(domain)}, not a number", expr.span, _LABEL_HELP)
     if domain.is_open:
         message = f"{verbatim(quote(expr))} is used as a number, but the members of {{}} are text"
-        context.check(cast(load(domain.fact("is_numeric")), "bool"), message, expr.span, domain)
+        context.check(cast(load(domain.fact("is_numeric")), "bool"), message, expr.span, domain, help=_LABEL_HELP)
     return Tensor(value.axes, cast(domain.number(value.term), "int"))
 
 
@@ -58,14 +65,14 @@ def as_boolean(value: Tensor, expr: tree.Expr, context: Context) -> Tensor:
         spelt = [str(member).lower() for member in members]
         if set(spelt) <= {"false", "true", "0", "1"}:
             return Tensor(value.axes, load(constant_array([text in ("true", "1") for text in spelt]), value.term), BOOL)
+    test = f"== {show_label(members[0])}" if members else "> 0"
+    cure = f"compare it with something, as in `{quote(expr)[1:-1]} {test}`"
     # Data with no type may turn out to be Booleans.
     if members is None and not value.term.is_random:
         term = as_number(value, expr, context).term
         message = f"{verbatim(quote(expr))} must be true or false, but it is {{}}"
-        context.over(value.axes).check(term.equals(0) | term.equals(1), message, expr.span, term)
+        context.over(value.axes).check(term.equals(0) | term.equals(1), message, expr.span, term, help=cure)
         return Tensor(value.axes, cast(term, "bool"), BOOL)
-    example = show_label(members[0]) if members else "0"
-    cure = f"compare it with something, as in `{quote(expr).strip('`')} {'==' if members else '>'} {example}`"
     raise ModelError(f"{quote(expr)} is not true or false", expr.span, cure)
 
 
@@ -112,7 +119,7 @@ def unchecked_position(value: Tensor, domain: Domain, expr: tree.Expr, context: 
         raise ModelError(message, expr.span, f"its members are {listing(map(show_label, domain.members or ()))}")
     if domain.is_open:
         message = f"{verbatim(quote(expr))} is a number, but the members of {{}} are text"
-        cure = f"declare what it reads with the type `: {domain}`, or write a label"
+        cure = f"write a label, or give the variable that holds it the type `{domain}`"
         context.check(cast(load(domain.fact("is_numeric")), "bool"), message, expr.span, domain, help=cure)
     return domain.position(as_number(value, expr, context).term)
 
@@ -136,10 +143,14 @@ def as_member(value: Tensor, domain: Domain, expr: tree.Expr, context: Context, 
         cure = "guard it with `if first(...)` or `if last(...)`"
         inner.check(domain.holds(position), f"{subject} steps outside {where}{{}}", expr.span, domain, help=cure)
     elif value.term.op == "const" and not value.domain:
-        inner.check(domain.holds(position), f"{subject} is outside {where}{{}}", expr.span, domain)
+        hint = "a count `n` stands for `0..n-1`, and nothing wraps round" if domain.first is ZERO else None
+        inner.check(domain.holds(position), f"{subject} is outside {where}{{}}", expr.span, domain, help=hint)
     else:
         message = f"{subject} {'can be' if value.term.is_random else 'is'} {{}}, which is outside {where}{{}}"
-        inner.check(domain.holds(position), message, expr.span, value, domain)
+        is_code = value.term.op == "load" and isinstance(value.term.value.source, Given) and not value.domain
+        is_code &= domain.first is ZERO
+        hint = "for codes that count from 1, declare the domain as `1..N`"
+        inner.check(domain.holds(position), message, expr.span, value, domain, help=hint if is_code else None)
     inside = terms.apply("within", position, domain.size)
     return Tensor(value.axes, cast(inside, "bool" if domain is BOOL else "int"), domain)
 
@@ -163,13 +174,23 @@ def refreshed(value: Tensor) -> Tensor:
     return replace(value, axes=axes, term=terms.substitute(value.term, fresh)) if axes else value
 
 
+def _conflict(one: Domain, other: Domain) -> bool:
+    """Whether two axes have different members. A bare length, like a literal, fits any axis of that length."""
+    if one.name and other.name:
+        return one.name != other.name
+    if any(domain.is_literal or (domain.first is ZERO and not domain.members) for domain in (one, other)):
+        return False
+    if one.first is not None and other.first is not None:
+        return one.first.op == other.first.op == "const" and one.first is not other.first
+    return not (one.is_open or other.is_open) and one.members != other.members
+
+
 def along(value: Tensor, axes: Sequence[Axis], expr: tree.Expr, context: Context, other: str) -> Term:
     """`value` in terms of the indices of `axes`, which its own axes must match. `other` says whose they are."""
     for depth, axis in enumerate(axes):
         own, theirs = value.axes[0].domain, axis.domain
         if not own.same_as(theirs):
-            is_renamed = own.name and theirs.name and own.name != theirs.name
-            if is_renamed or (own.has_text and theirs.has_text and own.members != theirs.members):
+            if _conflict(own, theirs):
                 message = f"{quote(expr)} runs over {show_domain(own)}, but {other} runs over {show_domain(theirs)}"
                 raise ModelError(message, expr.span, "use the same domain for both")
             message = f"{verbatim(quote(expr))} has {{}} entries, but {verbatim(other)} has {{}}"
@@ -220,7 +241,10 @@ def constant_of(value: Tensor) -> Numbers | None:
 
 def stored(value: Tensor, context: Context, name: str) -> Tensor:
     """`value`, read from an array that holds it for each element of the plates that it depends on."""
-    term = choose(context.guard, value.term, False) if value.term.may_stray else value.term
+    term, guard = value.term, context.guard
+    # Where it costs no extra axis, the guard also keeps an untaken branch from reading missing data.
+    if term.may_stray or (not guard.is_random and guard.indices <= term.indices):
+        term = choose(guard, term, False)
     axes = (*axes_needed(context.axes, term, *(axis.size for axis in value.axes)), *value.axes)
     array = Array(name, term.kind, axes, Defined(term), value.domain, typed_bounds(term), term.is_random)
     return replace(value, term=array.element)

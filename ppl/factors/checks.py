@@ -16,6 +16,7 @@ from ppl.ir.evaluate import Indices, Points, Reader
 from ppl.ir.intervals import Intervals
 from ppl.ir.labels import show_label, show_number
 from ppl.ir.operations import Numbers
+from ppl.ir.order import components
 from ppl.ir.reads import reads_of, spans_of
 from ppl.ir.terms import Term, index
 
@@ -122,10 +123,10 @@ def _candidates(low: float, high: float, is_whole: bool) -> Numbers:
     if is_whole and high - low <= _MOST_TRIALS:
         return np.arange(low, high + 1)
     if not is_whole and high - low < np.inf:
-        return low + (high - low) * np.array([0.5, 0.2, 0.8, 0.001, 0.999])
+        return np.asarray(low + (high - low) * np.array([0.5, 0.2, 0.8, 0.001, 0.999]))
     steps = np.append(np.arange(_LONGEST_RANGE), 1e9) if is_whole else np.array([1, 0.5, 3, 0.001, 100])
     if low > -np.inf or high < np.inf:
-        return np.minimum(low + steps, high) if low > -np.inf else high - steps
+        return np.asarray(np.minimum(low + steps, high) if low > -np.inf else high - steps)
     return np.concatenate([-steps, steps])
 
 
@@ -150,18 +151,19 @@ def _failure(store: Store, check: Check, axes: tuple[Axis, ...], at: Points) -> 
     cure = check.help
     if cure is None and check.rigour == "soft" and not check.observed and _is_bare_node(store, check):
         cure = "give that node a type or a distribution whose values all suit"
-    is_about_data = check.observed or any(_comes_from_data(store, array) for array in check.holds.arrays)
+    read = components(
+        check.holds.arrays, lambda array: store.program.recipe(array)[1].arrays if array.is_derived else ()
+    )
+    is_about_data = check.observed or any(_comes_from_data(store, array) for group in read for array in group)
     return (DataError if is_about_data else ModelError)(message, check.span, cure)
 
 
 def _comes_from_data(store: Store, array: Array) -> bool:
     if isinstance(array.source, Fact):
         return array.source.what not in ("size", "values")
-    return (
-        array.is_derived
-        or (array.name in store.entries and array.source is not None)
-        or (array.is_random and not store.hidden(array).all())
-    )
+    if array.is_random and not array.is_derived:
+        return not store.hidden(array).all()
+    return array.name in store.entries and isinstance(array.source, Given)
 
 
 def refuse_gaps(store: Store, used: Iterable[Use]) -> None:

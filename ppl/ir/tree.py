@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, assert_never
 
 from ppl.errors import Span
@@ -27,11 +27,25 @@ class Tree:
     def fields(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in self.__match_args__)
 
+    def _parts(self) -> list[object]:
+        """The whole tree as a flat list, so that depth costs no recursion. Types tell `1` from `1.0` and `true`."""
+        parts: list[object] = []
+        pending: list[object] = [self]
+        while pending:
+            part = pending.pop()
+            inside = part.fields() if isinstance(part, Tree) else part
+            if isinstance(inside, tuple):
+                parts += type(part), len(inside)
+                pending += inside
+            else:
+                parts += type(part), part
+        return parts
+
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self.fields() == other.fields()
+        return isinstance(other, Tree) and self._parts() == other._parts()
 
     def __hash__(self) -> int:
-        return hash(self.fields())
+        return hash(tuple(self._parts()))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self.fields()}"
@@ -207,6 +221,14 @@ def flatten(
         yield statement, plates
         if isinstance(statement, Plate):
             yield from flatten(statement.body, plates + statement.binders)
+
+
+def chain(expr: Binary, operators: Container[str]) -> list[Binary]:
+    """The operations of `a + b - c ...`, in reading order. The first operand is the `left` of the first."""
+    links = [expr]
+    while isinstance(links[-1].left, Binary) and links[-1].left.operator in operators:
+        links.append(links[-1].left)
+    return links[::-1]
 
 
 def head(expr: Expr) -> Name | None:

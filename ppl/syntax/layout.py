@@ -46,9 +46,11 @@ def _join_lines(tokens: Iterable[Token], source: Source) -> list[Token]:
             brackets.append(token)
         elif token in (")", "]", "}"):
             if not brackets:
-                raise ModelError(f"this `{token}` closes nothing", token_span(source, token))
+                raise ModelError(f"this `{token}` closes nothing", token_span(source, token), "remove it")
             if _CLOSERS[brackets[-1]] != token:
-                break
+                opener, line = brackets[-1], token_span(source, token).line
+                cure = f"add `{_CLOSERS[opener]}` before the `{token}` on line {line}"
+                raise ModelError(f"this `{opener}` is never closed", token_span(source, opener), cure)
             brackets.pop()
         kept.append(token)
     if brackets:
@@ -77,10 +79,10 @@ def _equate(tokens: list[Token], is_question: bool) -> list[Token]:
             in_query = True
         elif token.type == "END" and len(in_distribution) == 1:
             in_query = is_question
-        elif token == "(":
-            in_distribution.append(at > 0 and tokens[at - 1][0].isupper() and tokens[at - 1] != "P")
-        elif token == ")":
+        elif token in ("(", "["):
+            in_distribution.append(token == "(" and at > 0 and tokens[at - 1][0].isupper() and tokens[at - 1] != "P")
+        elif token in (")", "]"):
             in_distribution.pop()
-        elif token == "=" and in_query and not in_distribution[-1]:
+        elif token == "=" and in_query and not (in_distribution[-1] and tokens[at - 2] in ("(", ",")):
             tokens[at] = token.update(type="SAME")
     return tokens

@@ -8,12 +8,12 @@ import sys
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
-import ppl.grammar  # type: ignore[import-not-found, unused-ignore]
 from ppl.cache import cache_folder
 from ppl.errors import ModelError, Source, Span
 from ppl.ir import tree
@@ -40,7 +40,7 @@ def _parse(source: Source, start: str) -> Any:
     _source.set(source)
     parser = _lark().parse_interactive(source.text, start=start)
     try:
-        tokens = list(lay_out(parser.lexer_thread.lex(parser.parser_state), source, start != "model"))
+        tokens = list(lay_out(_lark().lex(source.text), source, start != "model"))
     except UnexpectedCharacters as error:
         raise unexpected_character(source, error.pos_in_stream or 0) from None
     for at, token in enumerate([*tokens, Token("$END", "", tokens[-1].end_pos if tokens else 0)]):
@@ -58,7 +58,7 @@ def _lark() -> Lark:
     with suppress(OSError):
         tables.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     return Lark(
-        Path(ppl.grammar.__file__).with_name("pgm.lark").read_text(encoding="utf-8"),
+        Path(import_module("ppl.grammar").__path__[0], "pgm.lark").read_text(encoding="utf-8"),
         parser="lalr",
         lexer="basic",
         start=["model", "event", "question"],
@@ -159,7 +159,8 @@ class _Builder(Transformer[Token, Any]):
         keywords = tuple(argument for argument in arguments if isinstance(argument, tree.Keyword))
         positional = tuple(arguments[: len(arguments) - len(keywords)])
         if any(isinstance(argument, tree.Keyword) for argument in positional):
-            raise ModelError("arguments without a name come before those with one", _span(parts))
+            cure = "name them all, or put the named ones last"
+            raise ModelError("arguments without a name come before those with one", _span(parts), cure)
         return tree.Call(function, positional, keywords, span=_span(parts))
 
     def reduction(self, parts: list[Any]) -> Any:

@@ -67,10 +67,16 @@ def _unbracketed(expr: tree.Expr) -> tuple[str, int]:
             level = _PRECEDENCE[expr.operator]
             if level == _POWER:
                 return f"{print_expr(expr.left, _ATOM)}^{print_expr(expr.right, _SIGN)}", level
-            left = print_expr(expr.left, level + (level == _COMPARE))
-            return f"{left} {expr.operator} {print_expr(expr.right, level + 1)}", level
+            alike = [sign for sign, other in _PRECEDENCE.items() if other == level != _COMPARE]
+            links = tree.chain(expr, alike)
+            text = print_expr(links[0].left, level + (level == _COMPARE))
+            return text + "".join(f" {link.operator} {print_expr(link.right, level + 1)}" for link in links), level
         case tree.Conditional():
-            return "if {} then {} else {}".format(*map(print_expr, expr.fields())), _IF
+            text = ""
+            while isinstance(expr, tree.Conditional):
+                text += f"if {print_expr(expr.condition)} then {print_expr(expr.then)} else "
+                expr = expr.otherwise
+            return text + print_expr(expr), _IF
         case tree.Match():
             rows = (f"{_commas(row.patterns)} -> {print_expr(row.result)}" for row in expr.rows)
             return f"match {_commas(expr.subjects)} {_block(rows)}", _ATOM
