@@ -15,7 +15,7 @@ import numpy as np
 from ppl.ir.arrays import Array
 from ppl.ir.evaluate import Points
 from ppl.ir.operations import LARGEST_INTEGER, OPERATIONS, REDUCTIONS, Numbers
-from ppl.ir.terms import Term
+from ppl.ir.terms import Term, subterms
 
 Interval = tuple[Numbers, Numbers]
 # Bounds on an array's elements, given bounds on their addresses.
@@ -26,6 +26,8 @@ _INCREASING |= {"sinh", "atan", "erf", "log_ndtr", "require", "within"}
 _RANGES = {"sin": (-1, 1), "cos": (-1, 1), "cosh": (1, np.inf), "acos": (0, np.pi)}
 _PROBABILITIES = ("gammainc", "gammaincc", "betainc", "betaincc", "stdtr")
 _RANGES |= dict.fromkeys(_PROBABILITIES, (0, 1))
+# These can give one exact value with a positive probability.
+_STEPS = {"real", "if", "floor", "ceil", "min", "max", "require"}
 # Outside these, the result is NaN.
 _DOMAINS = {"log": (0, np.inf), "log1p": (-1, np.inf), "log1m": (-np.inf, 1), "asin": (-1, 1), "acos": (-1, 1)}
 
@@ -141,8 +143,8 @@ def _leaves_domain(term: Term, x: Interval, y: Interval) -> Any:
     """Whether the operation may give NaN for numbers."""
 
     def may_vanish(arg: Term, ends: Interval) -> Any:
-        is_whole = not any(array.is_random and array.kind == "real" for array in arg.arrays)
-        return (ends[0] <= 0) & (ends[1] >= 0) & (is_whole | (ends[0] == ends[1]))
+        has_atoms = not arg.is_random or any(part.op in _STEPS for part in subterms(arg, lambda p: p.op != "load"))
+        return (ends[0] <= 0) & (ends[1] >= 0) & (has_atoms | (ends[0] == ends[1]))
 
     match term.op:
         case op if op in _DOMAINS:

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 _lock = threading.RLock()
 _MODULES_KEPT = 64
@@ -43,8 +44,12 @@ def compile_object(text: str, exported: Collection[str] | None = None) -> bytes:
         module.verify()
         with llvm.create_pipeline_tuning_options(speed_level=2 if exported else 1) as options:
             options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-            with llvm.create_pass_builder(target, options) as builder, builder.getModulePassManager() as passes:
+            with llvm.create_pass_builder(target, options) as builder:
+                passes = builder.getModulePassManager()
                 passes.run(module, builder)
+                # Closing it frees nothing, as llvmlite's empty `_dispose` hides this one: 60 KB for each model.
+                NewPassManager._dispose(passes)
+                passes.detach()
         for function in module.functions:
             if function.is_declaration and function.name.startswith(("numba_", "NRT_", "Py", "_Py")):
                 raise RuntimeError(f"a kernel may not allocate or raise, but one needs {function.name}")

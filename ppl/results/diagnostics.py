@@ -78,7 +78,7 @@ def diagnose(draws: Numbers) -> Diagnostics:
         part, out = draws[first : first + step], found[first : first + step]
         part = np.delete(part, room.n, axis=2) if length % 2 else part
         rows = np.ascontiguousarray(part, dtype=np.float64).reshape(-1, room.size)
-        is_finite = np.isfinite(rows).all(axis=1)
+        is_finite = np.asarray(np.isfinite(rows).all(axis=1))
         room.diagnose(rows if is_finite.all() else np.where(is_finite[:, None], rows, 0.0), out)
         out[~is_finite] = np.nan
     mean, sd, r_hat, bulk, low, high, for_mean = found.T

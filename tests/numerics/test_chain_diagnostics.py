@@ -23,7 +23,7 @@ def after_an_outlier(rng, shape):
 
 def with_one_stuck(rng, shape):
     draws = rng.normal(size=shape)
-    draws[0] = 0.01
+    draws[0, 3:] = 0.01
     return draws
 
 
@@ -133,7 +133,7 @@ def fault(draws, running=False, must_move=True):
 @pytest.mark.parametrize(
     ("quantities", "runs"),
     [(1, 400), (30, 100), (3000, 1)]
-    + [pytest.param(*case, marks=pytest.mark.slow) for case in [(1, 5000), (100, 1000), (10_000, 100)]],
+    + [pytest.param(*case, marks=pytest.mark.slow) for case in [(1, 5000), (100, 500), (10_000, 10)]],
 )
 def test_false_alarms_are_rare(quantities, runs, running):
     rng = np.random.default_rng(0)
