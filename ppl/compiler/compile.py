@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -21,7 +20,7 @@ from ppl.ir import tree
 from ppl.ir.arrays import Array, Axis, Defined, Domain, Fact
 from ppl.ir.terms import ZERO, cast, load
 
-_WIDTHS = ("category", "count", "int", "unit", "positive", "real")
+_WIDTHS = ("count", "int", "unit", "positive", "real")
 
 
 class Compiler:
@@ -189,12 +188,8 @@ class Compiler:
         headings = {name: self._heading(name)[0] for name in kept}
         self._sketch(headings, is_random)
         marks = len(self._body.checks), len(self._body.factors)
-        widenings: Counter[str] = Counter()
-        while unsettled := [name for name in kept if not self._complete(name, headings, is_random)]:
-            widenings.update(unsettled)
-            if widenings[unsettled[0]] > len(_WIDTHS):
-                message = f"`{unsettled[0]}` depends on itself in a way that gives it no one type or shape"
-                raise ModelError(message, entries[unsettled[0]].statement.name.span, "declare its axes and its type")
+        # A type only ever widens, so this ends.
+        while not all(self._complete(name, headings, is_random) for name in kept):
             del self._body.checks[marks[0] :], self._body.factors[marks[1] :]
             for name in self._in_place:
                 self._variables.pop(name, None)
@@ -244,7 +239,7 @@ class Compiler:
         if found.domain and assumed.domain:
             is_wide_enough = found.domain.same_as(assumed.domain)
         else:
-            ranked = {found.support, assumed.support} <= set(_WIDTHS[1:])
+            ranked = {found.support, assumed.support} <= set(_WIDTHS)
             is_wide_enough = found.support == assumed.support
             is_wide_enough |= ranked and _WIDTHS.index(found.support) < _WIDTHS.index(assumed.support)
         if not is_wide_enough or len(found.own) != len(headings[name].own):

@@ -14,6 +14,7 @@ from ppl.ir.arrays import Array
 from ppl.ir.formulas import absolute, floor
 from ppl.ir.intervals import typed_bounds
 from ppl.ir.labels import show_number
+from ppl.ir.operations import Numbers
 from ppl.ir.terms import TRUE, ZERO, Term, cast, const, load, reduce, substitute
 
 _SUM_HELP = "probabilities must sum to 1, within 0.005"
@@ -63,19 +64,22 @@ def as_simplex(value: Tensor, expr: tree.Expr, context: Context) -> Tensor:
     numbers = constant_of(value)
     if numbers is not None:
         totals = numbers.sum(axis=-1, keepdims=True)
-        for row in np.argwhere(~(np.abs(totals - 1) <= SUM_TOLERANCE + 1e-12) | (numbers < 0))[:1]:
-            written = expr
-            for at in row[:-1]:
-                written = written.items[at] if isinstance(written, tree.ArrayLiteral) else written
-            if numbers[tuple(row)] < 0:
-                raise ModelError(f"the row {quote(written)} has a negative probability", written.span)
-            total_text = show_number(totals[tuple(row[:-1])].item())
-            raise ModelError(f"the row {quote(written)} sums to {total_text}", written.span, _SUM_HELP)
+        is_sound = (np.abs(totals - 1) <= SUM_TOLERANCE + 1e-12) & (numbers >= 0)
+        if not is_sound.all():
+            raise _bad_row(numbers, tuple(np.argwhere(~is_sound)[0][:-1]), expr)
         return table(numbers / totals, is_simplex=True)
     source = trailing_block(value, 1)
     if source and not source.is_random and value.term.is_random:
         return _row_of_table(source, value, expr, context)
     return replace(value, term=value.term / _checked_total(value, expr, context), is_simplex=True)
+
+
+def _bad_row(numbers: Numbers, row: tuple[int, ...], written: tree.Expr) -> ModelError:
+    for at in row:
+        written = written.items[at] if isinstance(written, tree.ArrayLiteral) else written
+    if (numbers[row] < 0).any():
+        return ModelError(f"the row {quote(written)} has a negative probability", written.span)
+    return ModelError(f"the row {quote(written)} sums to {show_number(numbers[row].sum())}", written.span, _SUM_HELP)
 
 
 def _checked_total(value: Tensor, expr: tree.Expr, context: Context) -> Term:

@@ -10,12 +10,12 @@ from ppl.compiler.branches import is_label
 from ppl.compiler.constraints import as_simplex, constrain
 from ppl.compiler.context import Context, Want, quote, verbatim
 from ppl.compiler.domains import domain_of
-from ppl.compiler.laws import Target, law_of
+from ppl.compiler.laws import Target, law_of, over_numbers
 from ppl.compiler.program import STAND_IN, Factor, Tensor, Variable
 from ppl.compiler.values import along, as_member, as_number, constant_of, refreshed, show_domain
 from ppl.distributions.catalogue import FAMILIES
-from ppl.distributions.family import COUNT, POSITIVE, PROBABILITY, Constraint
-from ppl.distributions.laws import Basic, Law, numeric, truncate
+from ppl.distributions.family import COUNT, POSITIVE, PROBABILITY, Constraint, Support
+from ppl.distributions.laws import Basic, Law, truncate
 from ppl.errors import ModelError, counted, nearest
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, UNBOUNDED, Array, Axis, Bounds, Defined, Domain, Given
@@ -42,6 +42,7 @@ TYPES = {
     "ordered": NamedType("real", rank=1),
     "covariance": NamedType("real", rank=2),
 }
+_FLAT_OVER: dict[str | None, Support] = {"int": "int", "count": "count", "simplex": "simplex"}
 _ELSEWHERE = {"float": "real", "double": "real", "integer": "int", "boolean": "bool", "probability": "unit"}
 
 
@@ -76,7 +77,7 @@ def heading_of(statement: tree.Declaration, context: Context) -> Heading:
         if close and annotation.name != "bool" and not context.symbols.is_domain(annotation.name):
             raise ModelError(f"unknown type `{annotation.name}`", annotation.span, f"did you mean `{close}`?")
     domain = domain_of(annotation, context)
-    if domain.size.indices or (domain.first is not None and domain.first.indices):
+    if domain.varies:
         cure = "use one domain for all elements, or the type `int`"
         raise ModelError(f"the type of `{name}` differs from element to element", annotation.span, cure)
     return Heading(statement, context.axes, own, None, domain)
@@ -175,6 +176,9 @@ def check_prior(variable: Variable, prior: tree.Expr, context: Context) -> None:
 
 def let_value(heading: Heading, context: Context) -> Tensor:
     assert heading.statement.value is not None
+    if heading.type in ("ordered", "covariance"):
+        message = f"a `let` cannot be declared `{heading.type}`"
+        raise ModelError(message, heading.statement.name.span, "leave the type out; to constrain it, use a `factor`")
     own, value = _typed_value(heading, heading.statement.value, context)
     return replace(value, axes=(*heading.plates, *own))
 
@@ -203,6 +207,9 @@ class NodeType(NamedTuple):
 def node_type(heading: Heading, context: Context, table: Tensor | None = None) -> NodeType:
     """`table` is the row of probabilities, for a node whose distribution is `Table(...)`."""
     expr, named = heading.statement.law, heading.type
+    if named == "covariance":
+        message = "a node of the type `covariance` is not supported yet"
+        raise ModelError(message, heading.statement.name.span, "build the matrix from scalar nodes")
     if table:
         weights = Vector(table.axes[0].over, table.axes[0].size, table.term)
         law: Law = Basic(FAMILIES["Categorical"], (weights,), values=table.axes[0].domain)
@@ -214,10 +221,10 @@ def node_type(heading: Heading, context: Context, table: Tensor | None = None) -
     law = law_of(expr, context, target)
     if heading.domain:
         return NodeType(target.axes, "category", heading.domain, _over_domain(law, heading, expr, context))
-    if not law.is_proper and named in ("int", "count", "simplex") and isinstance(law, Basic):
-        law = replace(law, family=replace(law.family, support=named, is_vector=named == "simplex"))  # type: ignore[arg-type]
+    if not law.is_proper and named in _FLAT_OVER and isinstance(law, Basic):
+        law = replace(law, family=replace(law.family, support=_FLAT_OVER[named], is_vector=named == "simplex"))
     if named:
-        law = _with_type(law, named, heading, expr)
+        law = _with_type(law, named, heading, expr, context)
     if law.domain:
         return NodeType(target.axes, "category", law.domain, law)
     low, high = typed_bounds(law.ends()[0])[0], typed_bounds(law.ends()[1])[1]
@@ -242,17 +249,18 @@ def _over_domain(law: Law, heading: Heading, expr: tree.Expr, context: Context) 
     return law
 
 
-def _with_type(law: Law, named: str, heading: Heading, expr: tree.Expr) -> Law:
+def _with_type(law: Law, named: str, heading: Heading, expr: tree.Expr, context: Context) -> Law:
     wants_integers = TYPES[named].kind == "int"
     suits = law.is_discrete == wants_integers and (named == "simplex") == (law.support == "simplex")
-    suits &= not (law.domain and law.domain.has_text) and named != "covariance"
+    suits &= not (law.domain and law.domain.has_text)
     suits &= not (law.is_vector and named in ("positive", "unit"))
     if not suits and (law.is_proper or wants_integers):
         message = f"`{heading.name}` is declared `{named}`, but {quote(expr)} gives another kind of value"
         raise ModelError(message, expr.span, "leave the type out, or bound it with `Truncated(...)`")
+    law = over_numbers(law, expr, context)
     if named in ("positive", "unit", "count") and not law.is_vector:
         return truncate(law, *map(const, TYPES[named].bounds))
-    return numeric(law) if wants_integers else law
+    return law
 
 
 def node_factors(variable: Variable, context: Context) -> list[Factor]:

@@ -11,6 +11,8 @@ from ppl.ir.formulas import is_whole, maximum
 from ppl.ir.labels import Label
 from ppl.ir.terms import ZERO, Term, cast
 
+_LARGEST_END = 2**31
+
 
 def domain_of(expr: tree.Expr, context: Context, may_be_random: bool = False) -> Domain:
     name = tree.head(expr)
@@ -58,6 +60,10 @@ def _integer(expr: tree.Expr, context: Context, may_be_random: bool) -> Term:
         raise _random_domain(expr)
     message = "a domain needs a whole number here, not {}"
     context.check(is_whole(value), message, expr.span, value, help="round it with `floor` or `ceil`")
+    if value.op == "const" and abs(value.value) > _LARGEST_END:
+        raise ModelError(
+            f"{quote(expr)} is too large for a domain", expr.span, "for unbounded values, use the type `int`"
+        )
     return cast(value, "int")
 
 

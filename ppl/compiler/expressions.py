@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import assert_never
 
 import numpy as np
@@ -34,6 +33,8 @@ from ppl.errors import ModelError, counted, did_you_mean, listing
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Domain, Fact
 from ppl.ir.formulas import is_whole
+from ppl.ir.intervals import typed_bounds
+from ppl.ir.operations import LARGEST_INTEGER
 from ppl.ir.terms import TRUE, ZERO, Term, apply, cast, const, load
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow", "%": "mod"}
@@ -171,10 +172,9 @@ def _binary(expr: tree.Binary, context: Context, want: Want) -> Tensor:
         return _comparison(expr, context)
     if expr.operator == "@":
         return matrix_product(expr, context)
-    if len(links := tree.chain(expr, ("+", "-"))) > RUN and expr.operator in "+-":
-        return _long_chain("add", links, context)
-    if len(links := tree.chain(expr, ("*",))) > RUN and expr.operator == "*":
-        return _long_chain("mul", links, context)
+    alike = ("+", "-") if expr.operator in "+-" else ("*",)
+    if expr.operator in alike and len(links := tree.chain(expr, alike)) > RUN:
+        return _long_chain(links, context)
     operands = expr.left, expr.right
     axis = want.domain if want.steps and expr.operator in "+-" else None
     # Only the left of `-` can be what steps.
@@ -189,21 +189,32 @@ def _binary(expr: tree.Binary, context: Context, want: Want) -> Tensor:
             start = Tensor((), unchecked_position(start, axis, operands[side], context), axis)
             return _step(start, operands[1 - side], expr, context)
     axes, (left, right) = align([as_number(*pair, context) for pair in zip(values, operands)], operands, context)
+    if expr.operator == "*" and not want.steps and _may_overflow(left, right):
+        left = cast(left, "real")
     if expr.operator == "%":
         message = f"{verbatim(quote(expr))} divides by zero"
         context.over(axes).check(~right.equals(0), message, expr.span, rigour="soft")
     return Tensor(axes, apply(_ARITHMETIC[expr.operator], left, right))
 
 
+def _may_overflow(left: Term, right: Term) -> bool:
+    """Whether a product of two integers from the data or from nodes might not fit, and so wrap round."""
+    if not all(term.kind == "int" and term.arrays for term in (left, right)):
+        return False
+    return not max(map(abs, typed_bounds(left))) * max(map(abs, typed_bounds(right))) <= LARGEST_INTEGER
+
+
 def _operands(links: list[tree.Binary]) -> list[tree.Expr]:
     return [links[0].left, *(link.right for link in links)]
 
 
-def _long_chain(op: str, links: list[tree.Binary], context: Context) -> Tensor:
+def _long_chain(links: list[tree.Binary], context: Context) -> Tensor:
     operands = _operands(links)
     axes, (first, *rest) = align([number(operand, context) for operand in operands], operands, context)
+    if links[0].operator == "*":
+        return Tensor(axes, folded(Term.__mul__, [cast(term, "real") for term in (first, *rest)]))
     signed = [-term if link.operator == "-" else term for link, term in zip(links, rest)]
-    return Tensor(axes, folded(partial(apply, op), [first, *signed]))
+    return Tensor(axes, folded(Term.__add__, [first, *signed]))
 
 
 def _steps_along(own: Domain | None, axis: Domain) -> bool:

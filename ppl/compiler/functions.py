@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from functools import reduce as fold
 
 from ppl.compiler.branches import is_label
 from ppl.compiler.constraints import as_simplex
 from ppl.compiler.context import Context, Want, quote
 from ppl.compiler.domains import bind_all, domain_of
 from ppl.compiler.folding import folded
-from ppl.compiler.laws import Target, law_of
+from ppl.compiler.laws import Target, law_of, over_numbers
 from ppl.compiler.matrices import matrix_function, require_square
 from ppl.compiler.program import Tensor
 from ppl.compiler.values import (
@@ -26,7 +27,7 @@ from ppl.compiler.values import (
 )
 from ppl.distributions.catalogue import NAMES
 from ppl.distributions.discrete import softmax
-from ppl.distributions.laws import numeric, or_impossible
+from ppl.distributions.laws import or_impossible
 from ppl.errors import ModelError, counted, did_you_mean
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Axis, axes_needed
@@ -47,6 +48,7 @@ _ELEMENTWISE: dict[str, Callable[[Term], Term]] = {
     "sign": lambda x: cast(x > 0, "int") - (x < 0),
 }
 _REDUCTIONS = ("sum", "prod", "min", "max", "mean", "sd", "any", "all", "logsumexp")
+_FEWEST = {"min": 1, "max": 1, "mean": 1, "sd": 2}
 _MATRIX = ("cholesky", "transpose", "stationary")
 _OTHERS = ("softmax", "diag", "first", "last", "size", "density", "cdf")
 FUNCTIONS = (*_ELEMENTWISE, *_REDUCTIONS, *_MATRIX, *_OTHERS)
@@ -89,6 +91,7 @@ def call(expr: tree.Call, context: Context) -> Tensor:
         cure = f"to range over an index, write `{name}(i in D: ...)`" if name in _REDUCTIONS else "drop its subscripts"
         raise ModelError(f"`{name}` needs an array, but {quote(argument)} is one value", argument.span, cure)
     if name in _REDUCTIONS:
+        _require_enough(name, value.axes, expr, context)
         return _reduce(name, value.axes, value.term, (), context)
     if name == "softmax":
         logits = Vector(value.axes[-1].over, value.axes[-1].size, value.term)
@@ -112,7 +115,15 @@ def reduction(expr: tree.Reduction, context: Context) -> Tensor:
     if axes_needed(bound, *(axis.size for axis in value.axes)):
         cure = f"reduce each row first, as in `{name}(i in D: {name}(x[i]))`"
         raise ModelError("the rows that this combines differ in length", expr.body.span, cure)
+    _require_enough(name, bound, expr, context)
     return _reduce(name, bound, value.term, value.axes, context)
+
+
+def _require_enough(name: str, bound: tuple[Axis, ...], expr: tree.Expr, context: Context) -> None:
+    if name in _FEWEST:
+        count = fold(lambda body, axis: reduce("sum", axis.over, axis.size, body), reversed(bound), ONE)
+        message = f"`{name}` needs at least {counted(_FEWEST[name], 'value')}, but has {{}}"
+        context.check(count >= _FEWEST[name], message, expr.span, count, help="guard it with `if`")
 
 
 def _operand(name: str, expr: tree.Expr, context: Context) -> Tensor:
@@ -212,6 +223,6 @@ def probability(name: str, distribution: tree.Expr, at: tree.Expr, context: Cont
         )
         result = density if name == "density" else law.log_tail(position, upper=upper)
     else:
-        law, x_value = numeric(law), as_number(value, at, context).term
+        law, x_value = over_numbers(law, distribution, context), as_number(value, at, context).term
         result = law.log_density(x_value) if name == "density" else law.log_tail(x_value, upper=upper)
     return Tensor(target.axes, exp(or_impossible(result)))

@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ppl.compiler.branches import choice_of, each_arm, nest
+from ppl.compiler.branches import Arm, choice_of, each_arm, nest
 from ppl.compiler.constraints import as_simplex, assume, constrain
 from ppl.compiler.context import Context, Pending, Want, quote, verbatim
 from ppl.compiler.domains import domain_of
 from ppl.compiler.matrices import matrix_function
 from ppl.compiler.program import Tensor
-from ppl.compiler.values import along, as_boolean, as_number, refreshed, scalar, show_domain
+from ppl.compiler.values import along, as_boolean, as_number, refreshed, require_numbers, scalar, show_domain
 from ppl.distributions.catalogue import FAMILIES, NAMES, NOT_YET
 from ppl.distributions.discrete import DISCRETE_UNIFORM, VARYING_UNIFORM
 from ppl.distributions.family import SIMPLEX, Family, Form, Parameter
@@ -81,10 +81,11 @@ def law_of(expr: tree.Expr, context: Context, target: Target) -> Law:
 def _one_family(expr: tree.Match) -> tree.Expr:
     """Rows that differ only in a literal argument are one distribution over a table, however many they are."""
     calls = [row.result for row in expr.rows if isinstance(row.result, tree.Call)]
-    is_table = len(calls) == len(expr.rows) and all(
-        call.function == calls[0].function and len(call.arguments) == 1 and not call.keywords for call in calls
-    )
-    if not is_table or calls[0].function.name not in ("Categorical", "Bernoulli"):
+    if len(calls) < len(expr.rows) or any(len(call.arguments) != 1 or call.keywords for call in calls):
+        return expr
+    names = {call.function.name for call in calls}
+    is_literal = all(isinstance(call.arguments[0], tree.ArrayLiteral) for call in calls)
+    if names != {"Bernoulli"} and not (names == {"Categorical"} and is_literal):
         return expr
     rows = tuple(tree.Row(row.patterns, call.arguments[0], span=row.span) for row, call in zip(expr.rows, calls))
     return tree.Call(calls[0].function, (tree.Match(expr.subjects, rows, span=expr.span),), (), span=expr.span)
@@ -93,6 +94,7 @@ def _one_family(expr: tree.Match) -> tree.Expr:
 def _chosen_law(expr: tree.Conditional | tree.Match, context: Context, target: Target) -> Law:
     arms, laws = zip(*each_arm(choice_of(expr, context).arms, lambda arm: law_of(arm.result, arm.context, target)))
     first = next((law for law in laws if law.domain and not law.domain.is_literal), laws[0])
+    laws = tuple(_by_position(law, first.domain, arm, target) for arm, law in zip(arms, laws))
     for arm, law in zip(arms, laws):
         is_labelled = any(other.domain and other.domain.has_text for other in (law, first))
         if (
@@ -114,7 +116,24 @@ def _chosen_law(expr: tree.Conditional | tree.Match, context: Context, target: T
         shared = first.domain or proper[0].domain
         return nest(arms, [_relabelled(law, shared) for law in laws], Branch)
     like = numeric(proper[0]) if proper else None
-    return nest(arms, [numeric(law) if law.is_proper else _flat_like(law, like) for law in laws], Branch)
+    numbers = [
+        over_numbers(law, arm.result, arm.context) if law.is_proper else _flat_like(law, like)
+        for arm, law in zip(arms, laws)
+    ]
+    return nest(arms, numbers, Branch)
+
+
+def over_numbers(law: Law, expr: tree.Expr, context: Context) -> Law:
+    if law.domain:
+        require_numbers(law.domain, expr, context)
+    return numeric(law)
+
+
+def _by_position(law: Law, domain: Domain | None, arm: Arm, target: Target) -> Law:
+    """A branch over a literal takes the domain of the others, even if only the data tells its size."""
+    if not law.domain or not law.domain.is_literal or not domain or domain.size.op == "const":
+        return law
+    return law_of(arm.result, arm.context, Target(target.name, target.axes, domain))
 
 
 def _fits(domain: Domain, other: Domain) -> bool:
@@ -195,15 +214,16 @@ def _basic(family: Family, expr: tree.Call, context: Context, target: Target) ->
         own = (
             values[0].axes[-1].domain if values[0].axes else Domain(values[1].axes[-1].size + 1, ZERO, is_literal=True)
         )
-    return Basic(family, tuple(arguments), every(conditions), own and _own_domain(own, expr, context, target))
+    law = Basic(family, tuple(arguments), every(conditions), own and _own_domain(own, expr, inner, target))
+    # Where the domain differs from element to element, as along a ragged axis, the values are plain integers.
+    return numeric(law) if law.domain and law.domain.varies else law
 
 
 def _uniform(over: tree.Expr, expr: tree.Call, context: Context, target: Target) -> Law:
     domain, message = domain_of(over, context, may_be_random=True), "`DiscreteUniform` needs a domain with a member"
-    ends = domain.size + (ZERO if domain.first is None else domain.first)
-    if domain.first is not None and (ends.indices or ends.is_random):
+    if domain.first is not None and domain.varies:
         valid = assume(domain.size > 0, scalar(ZERO), message, expr, context)
-        return Basic(VARYING_UNIFORM, (domain.first, ends - 1), valid)
+        return Basic(VARYING_UNIFORM, (domain.first, domain.first + domain.size - 1), valid)
     context.check(domain.size > 0, message, expr.span)
     return Basic(DISCRETE_UNIFORM, (domain.size,), values=_own_domain(domain, expr, context, target))
 
@@ -263,8 +283,12 @@ def _shaped(
 def _own_domain(domain: Domain, expr: tree.Call, context: Context, target: Target) -> Domain:
     """The domain that a distribution over `domain` takes its values in."""
     declared = target.domain
-    if declared is None or (not target.is_declared and not (domain.is_literal and declared.has_text)):
+    if declared is None:
         return domain
+    if not target.is_declared:
+        is_filled = declared.first is None or declared.size is domain.size
+        if not domain.is_literal or not is_filled:
+            return domain
     if not domain.same_as(declared):
         is_counted = domain.first is not None and declared.first is not None and not (domain.name and declared.name)
         is_counted |= domain.name is None and domain.first is ZERO and declared.is_open
@@ -288,7 +312,8 @@ def _limited(expr: tree.Call, context: Context, target: Target) -> Law:
     usage = f"write `{name}(distribution, lower = a, upper = b)`"
     if len(expr.arguments) != 1 or not expr.keywords:
         raise ModelError(f"`{name}` takes one distribution, and its bounds by name", expr.span, usage)
-    law = law_of(expr.arguments[0], context, replace(target, domain=None) if target.domain else target)
+    untyped = replace(target, domain=None)
+    law, target.axes = law_of(expr.arguments[0], context, untyped), untyped.axes
     if law.is_vector or (law.domain and law.domain.has_text) or (name == "Censored" and not law.is_proper):
         raise ModelError(f"`{name}` needs a distribution of one number", expr.arguments[0].span)
     limits = {"lower": const(-math.inf), "upper": const(math.inf), "left": FALSE, "right": FALSE}
@@ -305,4 +330,5 @@ def _limited(expr: tree.Call, context: Context, target: Target) -> Law:
     if len({"lower", "upper"} & {keyword.name for keyword in expr.keywords}) == 2:
         in_order = lower <= upper if law.is_discrete else lower < upper
         assume(in_order, scalar(ZERO), "`lower` must be below `upper`", expr, context.over(target.axes))
-    return truncate(law, lower, upper) if name == "Truncated" else Censored(numeric(law), *limits.values())
+    law = over_numbers(law, expr.arguments[0], context)
+    return truncate(law, lower, upper) if name == "Truncated" else Censored(law, *limits.values())

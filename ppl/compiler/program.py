@@ -62,7 +62,7 @@ class Check:
 
 @dataclass(eq=False)
 class Variable:
-    """A `data`, `param`, `node` or `let`. `array` holds its elements, except for a `let` that is worked out in place."""
+    """A `data`, `param`, `node` or `let`. `array` holds its elements, unless it is a `let` worked out in place."""
 
     name: str
     role: str

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,15 +39,19 @@ def is_continuous(term: Term) -> bool:
 
 
 def as_number(value: Tensor, expr: tree.Expr, context: Context) -> Tensor:
-    domain = value.domain
-    if domain is None:
+    if value.domain is None:
         return value
+    require_numbers(value.domain, expr, context)
+    return Tensor(value.axes, cast(value.domain.number(value.term), "int"))
+
+
+def require_numbers(domain: Domain, expr: tree.Expr, context: Context) -> None:
+    """`expr`, whose values are in `domain`, is about to be used as a number."""
     if domain.has_text:
         raise ModelError(f"{quote(expr)} is a label of {show_domain(domain)}, not a number", expr.span, _LABEL_HELP)
     if domain.is_open:
         message = f"{verbatim(quote(expr))} is used as a number, but the members of {{}} are text"
         context.check(cast(load(domain.fact("is_numeric")), "bool"), message, expr.span, domain, help=_LABEL_HELP)
-    return Tensor(value.axes, cast(domain.number(value.term), "int"))
 
 
 def number(expr: tree.Expr, context: Context) -> Tensor:
@@ -175,14 +180,14 @@ def refreshed(value: Tensor) -> Tensor:
 
 
 def _conflict(one: Domain, other: Domain) -> bool:
-    """Whether two axes have different members. A bare length, like a literal, fits any axis of that length."""
+    """Whether two axes have different members. Positions from 0 may stand for listed or unknown ones."""
     if one.name and other.name:
         return one.name != other.name
-    if any(domain.is_literal or (domain.first is ZERO and not domain.members) for domain in (one, other)):
+    if one.is_literal or other.is_literal or one.is_open or other.is_open:
         return False
     if one.first is not None and other.first is not None:
         return one.first.op == other.first.op == "const" and one.first is not other.first
-    return not (one.is_open or other.is_open) and one.members != other.members
+    return ZERO not in (one.first, other.first) and one.members != other.members
 
 
 def along(value: Tensor, axes: Sequence[Axis], expr: tree.Expr, context: Context, other: str) -> Term:
@@ -200,6 +205,12 @@ def along(value: Tensor, axes: Sequence[Axis], expr: tree.Expr, context: Context
     return value.term
 
 
+def _vagueness(value: Tensor) -> tuple[int, int]:
+    """Least for the array whose axes say most about their members."""
+    domains = [axis.domain for axis in value.axes]
+    return sum(domain.is_literal for domain in domains), sum(domain.first is not None for domain in domains)
+
+
 def align(
     values: Sequence[Tensor], exprs: Sequence[tree.Expr], context: Context
 ) -> tuple[tuple[Axis, ...], list[Term]]:
@@ -207,7 +218,7 @@ def align(
     shaped = [at for at, value in enumerate(values) if value.axes]
     if not shaped:
         return (), [value.term for value in values]
-    lead = min(shaped, key=lambda at: sum(axis.domain.is_literal for axis in values[at].axes))
+    lead = min(shaped, key=lambda at: _vagueness(values[at]))
     axes, aligned = values[lead].axes, []
     for value, expr in zip(values, exprs):
         if value.axes and len(value.axes) != len(axes):
@@ -234,7 +245,7 @@ def constant_of(value: Tensor) -> Numbers | None:
     if value.term.op != "load" or not value.axes or not all(axis.domain.is_literal for axis in value.axes):
         return None
     numbers, shape = value.term.value.constant, [axis.size.value for axis in value.axes]
-    if numbers is None or value.term.args[0] is not flat_address(value.axes) or numbers.size != np.prod(shape):
+    if numbers is None or value.term.args[0] is not flat_address(value.axes) or numbers.size != math.prod(shape):
         return None
     return np.asarray(numbers.reshape(shape), dtype=bool if value.term.kind == "bool" else None)
 

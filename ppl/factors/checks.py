@@ -11,18 +11,14 @@ from ppl.compiler.program import Check, Tensor
 from ppl.data.derived import any_in_piece
 from ppl.data.store import Store
 from ppl.errors import DataError, Error, ModelError
+from ppl.factors.trials import TRIAL, trials_for
 from ppl.ir.arrays import Array, Axis, Defined, Domain, Fact, Given, MatrixFunction, axes_needed
-from ppl.ir.evaluate import Indices, Points, Reader
+from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.labels import show_label, show_number
-from ppl.ir.operations import Numbers
 from ppl.ir.order import components
 from ppl.ir.reads import reads_of, spans_of
-from ppl.ir.terms import Term, index
-
-_MOST_TRIALS = 1 << 16
-_LONGEST_RANGE = 1000
-_TRIAL = index("trial")
+from ppl.ir.terms import Term
 
 # A term, and the axes over which it is evaluated.
 Use = tuple[tuple[Axis, ...], Term]
@@ -64,20 +60,24 @@ def _verify(store: Store, check: Check) -> bool:
         if possibly.all():
             return False
         surely = possibly
-    trials, is_complete = _trials(store, list(dict.fromkeys(read.load for read in unknown)))
-    for chunk in points.select(~surely).chunks(len(trials[_TRIAL])):
-        indices = {**{over: values[:, None] for over, values in chunk.indices.items()}, **trials}
-        tried = Points(_trying(store), indices, (len(chunk), len(trials[_TRIAL])))
-        for at, trial in np.argwhere(~tried.full(passes))[:1]:
-            found = {
-                **chunk.select(slice(at, at + 1)).indices,
-                **{load: values[[trial]] for load, values in trials.items()},
-            }
-            raise _failure(store, check, axes, Points(_trying(store), found))
-    if check.rigour == "proof" and not (is_complete and not any(read.loops for read in unknown)):
-        cure = "guard it with `if`, or bound it with `min` and `max`"
-        raise ModelError("this depends on too many unknowns to show that it stays in range", check.span, cure)
-    return is_complete
+    points = points.select(~surely)
+    trials = trials_for(store, passes, unknown, points, check.rigour == "proof")
+    read, numbers = trials.read, np.arange(trials.size)
+    # A `let` that refers to itself is tried at values that it may never take, so a failure there shows nothing.
+    is_guess = check.rigour == "proof" and any(each.array.is_derived for each in unknown)
+    for chunk in points.chunks(trials.size):
+        indices = {**{over: values[:, None] for over, values in chunk.indices.items()}, TRIAL: numbers}
+        for at, trial in np.argwhere(~Points(read, indices, (len(chunk), trials.size)).full(passes))[:1]:
+            found = {**chunk.select(slice(at, at + 1)).indices, TRIAL: numbers[[trial]]}
+            raise _unproven(check) if is_guess else _failure(store, check, axes, Points(read, found))
+    if check.rigour == "proof" and not trials.is_complete:
+        raise _unproven(check)
+    return trials.is_complete
+
+
+def _unproven(check: Check) -> ModelError:
+    cure = "bound it with `min` and `max`, or end a `match` with a row of `_`"
+    return ModelError("this depends on too many unknowns to show that it stays in range", check.span, cure)
 
 
 def _is_tied(store: Store, array: Array) -> bool:
@@ -95,39 +95,6 @@ def _is_bare_node(store: Store, check: Check) -> bool:
     if term is None or term.op != "load" or not term.value.is_random or check.guard.is_random:
         return False
     return not _is_tied(store, term.value) and check.holds.arrays == term.arrays
-
-
-def _trying(store: Store) -> Reader:
-    def read(load: Term, address: Numbers, indices: Indices) -> Numbers:
-        seen = store.read(load, address, indices)
-        return np.where(np.isnan(seen), indices[load], seen) if load in indices else seen
-
-    return read
-
-
-def _trials(store: Store, loads: list[Term]) -> tuple[dict[Term, Numbers], bool]:
-    """Values to try for each load, and whether they cover every combination."""
-    candidates = [_candidates(*store.limits(load.value), is_whole=load.kind != "real") for load in loads]
-    sizes = [values.size for values in candidates]
-    is_complete = bool(np.prod(sizes, dtype=float) <= _MOST_TRIALS)
-    if is_complete:
-        picks = np.indices(sizes).reshape(len(sizes), -1) if sizes else np.zeros((0, 1), dtype=int)
-    else:
-        picks = np.random.default_rng(0).integers(sizes, size=(_MOST_TRIALS, len(sizes))).T
-        picks[:, 0], picks[:, 1] = 0, np.subtract(sizes, 1)
-    trials = {load: values[pick] for load, values, pick in zip(loads, candidates, picks)}
-    return {**trials, _TRIAL: np.arange(picks.shape[1])}, is_complete
-
-
-def _candidates(low: float, high: float, is_whole: bool) -> Numbers:
-    if is_whole and high - low <= _MOST_TRIALS:
-        return np.arange(low, high + 1)
-    if not is_whole and high - low < np.inf:
-        return np.asarray(low + (high - low) * np.array([0.5, 0.2, 0.8, 0.001, 0.999]))
-    steps = np.append(np.arange(_LONGEST_RANGE), 1e9) if is_whole else np.array([1, 0.5, 3, 0.001, 100])
-    if low > -np.inf or high < np.inf:
-        return np.asarray(np.minimum(low + steps, high) if low > -np.inf else high - steps)
-    return np.concatenate([-steps, steps])
 
 
 def _failure(store: Store, check: Check, axes: tuple[Axis, ...], at: Points) -> Error:

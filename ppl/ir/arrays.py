@@ -65,6 +65,11 @@ class Domain:
         return self.first is None and self.members is None
 
     @property
+    def varies(self) -> bool:
+        """Whether its members depend on a plate's index or on a node."""
+        return any(term.indices or term.is_random for term in (self.size, self.first) if term is not None)
+
+    @property
     def has_text(self) -> bool:
         return any(isinstance(member, str) for member in self.members or ())
 
@@ -241,7 +246,7 @@ def flat_address(axes: Sequence[Axis]) -> Term:
         if axis.is_ragged:
             address = load(Array("starts", "int", source=RowStarts(tuple(axes[: depth + 1]))), address) + axis.over
         else:
-            address = address * axis.size + axis.over
+            address = address * axis.size + axis.over if depth else axis.over
     return address
 
 

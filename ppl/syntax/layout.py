@@ -37,21 +37,22 @@ def _join_lines(tokens: Iterable[Token], source: Source) -> list[Token]:
     kept: list[Token] = []
     brackets: list[Token] = []
     for token in tokens:
-        if token == "\n":
-            if (brackets and brackets[-1] != "{") or not kept or kept[-1] in _LINE_GOES_ON_AFTER or kept[-1] == "\n":
+        # Comparing a token's text is several times faster than comparing the token.
+        text, previous = token.value, kept[-1].value if kept else "\n"
+        if text == "\n":
+            if previous == "\n" or previous in _LINE_GOES_ON_AFTER or (brackets and brackets[-1].value != "{"):
                 continue
-        elif token in _LINE_GOES_ON_BEFORE and kept and kept[-1] == "\n":
+        elif text in _LINE_GOES_ON_BEFORE and kept and previous == "\n":
             kept.pop()
-        if token in _CLOSERS:
+        if text in _CLOSERS:
             brackets.append(token)
-        elif token in (")", "]", "}"):
+        elif text in (")", "]", "}"):
             if not brackets:
-                raise ModelError(f"this `{token}` closes nothing", token_span(source, token), "remove it")
-            if _CLOSERS[brackets[-1]] != token:
-                opener, line = brackets[-1], token_span(source, token).line
-                cure = f"add `{_CLOSERS[opener]}` before the `{token}` on line {line}"
+                raise ModelError(f"this `{text}` closes nothing", token_span(source, token), "remove it")
+            opener = brackets.pop()
+            if _CLOSERS[opener.value] != text:
+                cure = f"add `{_CLOSERS[opener]}` before the `{text}` on line {token.line}"
                 raise ModelError(f"this `{opener}` is never closed", token_span(source, opener), cure)
-            brackets.pop()
         kept.append(token)
     if brackets:
         opener = brackets[-1]
@@ -63,10 +64,10 @@ def _close_plates(tokens: list[Token]) -> list[Token]:
     ends_statement = True
     for at in reversed(range(len(tokens))):
         token = tokens[at]
-        if token == ">" and ends_statement:
+        if token.value == ">" and ends_statement:
             tokens[at] = token.update(type="CLOSE")
         else:
-            ends_statement = token.type == "END" or token == "}"
+            ends_statement = token.type == "END" or token.value == "}"
     return tokens
 
 
@@ -75,14 +76,14 @@ def _equate(tokens: list[Token], is_question: bool) -> list[Token]:
     in_query = is_question
     in_distribution = [False]
     for at, token in enumerate(tokens):
-        if token == "query":
+        if token.value == "query":
             in_query = True
         elif token.type == "END" and len(in_distribution) == 1:
             in_query = is_question
-        elif token in ("(", "["):
+        elif token.value in ("(", "["):
             in_distribution.append(token == "(" and at > 0 and tokens[at - 1][0].isupper() and tokens[at - 1] != "P")
-        elif token in (")", "]"):
+        elif token.value in (")", "]"):
             in_distribution.pop()
-        elif token == "=" and in_query and not (in_distribution[-1] and tokens[at - 2] in ("(", ",")):
+        elif token.value == "=" and in_query and not (in_distribution[-1] and tokens[at - 2] in ("(", ",")):
             tokens[at] = token.update(type="SAME")
     return tokens

@@ -17,7 +17,7 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 from ppl.cache import cache_folder
 from ppl.errors import ModelError, Source, Span
 from ppl.ir import tree
-from ppl.syntax.layout import lay_out, token_span
+from ppl.syntax.layout import lay_out
 from ppl.syntax.mistakes import unexpected_character, unexpected_token
 
 _LARGEST_INTEGER = 2**53
@@ -69,13 +69,15 @@ def _lark() -> Lark:
 
 
 def _span(parts: list[Any]) -> Span:
-    first, last = parts[0], next(part for part in reversed(parts) if part is not None)
-    spans = [token_span(_source.get(), part) if isinstance(part, Token) else part.span for part in (first, last)]
-    return spans[0].to(spans[1])
+    first, last = parts[0], parts[-1]
+    if last is None:
+        return _span(parts[:-1])
+    start = first.start_pos if isinstance(first, Token) else first.span.start
+    return Span(_source.get(), start or 0, (last.end_pos or 0) if isinstance(last, Token) else last.span.stop)
 
 
 def _trees(parts: list[Any]) -> tuple[Any, ...]:
-    return tuple(part for part in parts if not isinstance(part, Token))
+    return tuple([part for part in parts if not isinstance(part, Token)])
 
 
 def _number(token: Token) -> float:

@@ -91,6 +91,7 @@ VALUES = [
     ("plate t in D { data x[t]; let y[t] = match t { 0 -> 0; _ -> x[t - 1] } }", X, [0, 1, 2, 4]),
     ("data x[{a, b}] = [5, 6]; data c = 1; let y = x[if c then b else a]", None, 6),
     ('data a = 1; data k: {a, b} = "a"; let y = match k { "a" -> a; b -> 2 }', None, 1),
+    ("data n: int = 4000000000; let y = n * n * n", None, 6.4e28),
     ("let y[2, 3] = [1, 2, 3]", None, [[1, 2, 3], [1, 2, 3]]),
     ("plate i in 2 { data x[i] = 7; data z[i] = [1, 2]; let y[i] = x[i] + z[i] }", None, [8, 9]),
     ("data x = 1; param p = 2 * x; let y = p", {"x": 4}, 8),
@@ -136,6 +137,55 @@ def test_a_random_subscript_and_a_random_step():
         let y = if k == a then 0 else x[k - 1]
     """)
     assert model.infer()["y"].mean == pytest.approx(0.3 + 5)
+
+
+def test_a_literal_branch_takes_the_open_domain_of_the_others():
+    model = ppl.parse("data p[D]; node c: bool; node x ~ if c then Categorical([0.2, 0.8]) else Categorical(p)")
+    for members in (["u", "v"], [1, 2]):
+        found = model.infer({"p": [0.5, 0.5], "D": members})["x"]
+        assert (list(found.states), found.probs.tolist()) == (members, pytest.approx([0.35, 0.65]))
+
+
+def test_categorical_along_a_ragged_axis():
+    text = "plate d in 2 { data p[d, L[d]]; node z[d] ~ Categorical(p[d]); let y[d] = p[d, z[d]] }"
+    assert mean(text, {"p": [[1], [0.2, 0.8]]}) == pytest.approx([1, 0.68])
+
+
+@pytest.mark.parametrize("domain", ["1..3", "{a, b, c}", "3"])
+def test_density_reads_a_literal_as_a_node_does(domain):
+    text = f"node x: {domain} ~ Categorical([0.2, 0.3, 0.5]); let y = density(Categorical([0.1, 0.2, 0.7]), x)"
+    assert mean(text) == pytest.approx(0.43)
+
+
+def test_a_typed_node_takes_its_axes_from_a_truncated_distribution():
+    assert mean("node y: 0..1 ~ Truncated(Poisson([1, 2]), upper = 1)") == pytest.approx([1 / 2, 2 / 3])
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("match sum(z[i]) { 0 -> 8; 1 -> 0; 2 -> 0; 3 -> 16 }", 3),
+        ("if any(z[i]) then [8, 0, 0][sum(z[i]) - 1] else 0", 3),
+        ("[0, 2][sum(k in 2: z[i, k] and not z[i, k + 1])]", 1),
+    ],
+)
+def test_a_range_that_only_the_elements_together_respect(value, expected):
+    text = f"plate i in 3 {{ node z[i, 3] ~ Bernoulli(0.5); let y[i] = {value} }}"
+    assert mean(text) == pytest.approx([expected] * 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "node z[3] ~ Bernoulli(0.5); node y ~ Bernoulli(if sum(z) == 1 then 1.5 - z[0] / 10 else 0.5)",
+        "node z[99] ~ Bernoulli(0.5); node y ~ Bernoulli(if sum(z) == 50 then 1.5 - z[0] / 10 else 0.5)",
+        "node k ~ Poisson(5000); let y = if k == 5000 then [1, 2][k] else 0",
+        "node u ~ Normal(0, 9); let y = if u > 7 and u < 8 then [1, 2][5] else 0",
+    ],
+)
+def test_a_fault_in_a_rare_case_is_found(text):
+    with pytest.raises(ppl.ModelError, match=r"between 0 and 1|outside"):
+        ppl.parse(text).explain()
 
 
 def test_match_on_a_count():
