@@ -1,10 +1,9 @@
 """The models that come with the package."""
 
+from importlib import import_module
 from pathlib import Path
 
-from ppl import stdlib_models  # type: ignore[attr-defined, unused-ignore]
-
-FOLDER = Path(stdlib_models.__file__).parent
+FOLDER = Path(import_module("ppl.stdlib_models").__path__[0])
 
 
 def model_paths() -> dict[str, Path]:

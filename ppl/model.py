@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from ppl import library
 from ppl.data.files import read_text
-from ppl.errors import ModelError, Source, did_you_mean, too_deep
+from ppl.errors import Intractable, ModelError, Source, did_you_mean, too_deep
 from ppl.ir import tree
 from ppl.questions import queries, simulation
 from ppl.questions.asking import Call, Compilations, Question
@@ -33,6 +33,8 @@ def _within_limits(verb: Callable[P, T]) -> Callable[P, T]:
             return verb(*arguments, **keywords)
         except RecursionError:
             raise too_deep() from None
+        except MemoryError:
+            raise Intractable("out of memory", help="name fewer `targets`, or ask for fewer draws") from None
 
     return guarded
 
@@ -65,7 +67,7 @@ class Model:
         return print_model(self._statements)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        path, text = Path(path), self.to_pgm()
+        path, text = _as_path(path, "save"), self.to_pgm()
         if path.suffix.lower() != ".pgm":
             raise ModelError(f"cannot save a model as {path.name}", help="use the extension .pgm")
         write_whole(path, text)
@@ -139,10 +141,19 @@ def parse(text: str, name: str = "<model>") -> Model:
 
 def load(source: str | os.PathLike[str]) -> Model:
     """A model from a `.pgm` file, or from the library by name."""
-    path, built_in = Path(source), library.model_paths()
-    if not path.is_file() and str(source) in built_in:
+    path, built_in = _as_path(source, "load"), library.model_paths()
+    if not os.path.isfile(path) and str(source) in built_in:
         return parse(read_text(built_in[str(source)], ModelError), f"{source}.pgm")
-    if not path.exists() and not path.suffix:
-        cure = did_you_mean(path.name, built_in, "`ppl models` lists the library")
-        raise ModelError(f"there is no file or library model `{source}`", help=cure)
+    if not os.path.exists(path):
+        if "\n" in str(source) or " ~ " in str(source):
+            raise ModelError("`load` takes a path or a library model's name", help="`parse` takes the text of a model")
+        if not path.suffix:
+            cure = did_you_mean(path.name, built_in, "`ppl models` lists the library")
+            raise ModelError(f"there is no file or library model `{source}`", help=cure)
     return parse(read_text(path, ModelError), str(source))
+
+
+def _as_path(path: object, verb: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"`{verb}` takes a path, not a value of type `{type(path).__name__}`")
+    return Path(path)

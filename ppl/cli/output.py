@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import math
+import re
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
@@ -25,6 +26,8 @@ from ppl.results.summary import MOST_ROWS, Summary, footer, show_assignment, sho
 from ppl.saving import write_whole
 
 Row = dict[str, Any]
+# A sign before plain words, as in the labels "+" and "-ve", runs nothing.
+_FORMULA = re.compile(r"[=@\t\r]|[+-][\w. +-]*[^\w. +-]")
 
 
 class Result(Protocol):
@@ -61,7 +64,7 @@ def _plain(value: Any) -> Any:
 
 def _csv(rows: Iterable[Row]) -> str:
     def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        if isinstance(value, str) and _FORMULA.match(value):
             return f"'{value}"  # A spreadsheet would run it as a formula.
         return str(value).lower() if isinstance(value, bool) else _plain(value)
 
@@ -197,7 +200,7 @@ class Cases(NamedTuple):
         return simulated(self.batch)
 
     def rows(self) -> Iterable[Row]:
-        columns = {}
+        columns: dict[str, list[Any]] = {}
         for variable, table in simulated_elements(self.batch):
             names = element_names(variable.name, variable.axes, self.batch.store, np.arange(len(table)))
             columns |= dict(zip(names, table.tolist()))

@@ -5,7 +5,10 @@ from __future__ import annotations
 import datetime
 import math
 import re
+import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,8 +22,17 @@ BAD = -math.inf
 _GAPS = frozenset({"", "na", "nan", "null", "n/a", "#n/a"})
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,15})(\.0*)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
-ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}([T ][0-9:.]+)?)?")
+_FEW = 100
 _TRUTH = {"false": False, "true": True}
+
+
+def composed(text: str) -> str:
+    """Some systems write an accent as a character of its own."""
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    return composed(text.strip()).casefold()
 
 
 def is_gap(cell: Any) -> bool:
@@ -33,7 +45,7 @@ def as_label(cell: Any, from_table: bool) -> Label | float:
     """A cell as the member of an open domain. In a table `7` is a number, but `007` is text."""
     cell = cell.item() if isinstance(cell, np.generic) else cell
     if isinstance(cell, str):
-        cell = cell.strip() if from_table else cell
+        cell = composed(cell.strip() if from_table else cell)
         return int(cell.partition(".")[0]) if from_table and _INTEGER.fullmatch(cell) else cell
     if isinstance(cell, datetime.date):
         return cell.isoformat().removesuffix("T00:00:00")
@@ -68,47 +80,62 @@ def as_numbers(cells: Numbers, uses_decimal_comma: bool = False) -> Numbers:
                 cell = cell.replace(",", ".")
             elif "_" in cell or (uses_decimal_comma and "." in cell):
                 return BAD
+            # Word processors and spreadsheets write a true minus sign.
+            cell = cell.replace("\u2212", "-")
             cell = _TRUTH.get(cell.casefold(), cell)
         try:
             return float(cell)
         except (TypeError, ValueError, OverflowError):
             return BAD
 
-    return _each(cells, number) if cells.dtype.kind in "OU" else cells.astype(np.float64)
+    if cells.dtype.kind not in "OU":
+        return cells.astype(np.float64)
+    if cells.size > _FEW and cells.dtype == object and not uses_decimal_comma:
+        # Measurements are mostly distinct, so one pass beats a table of the distinct ones.
+        with suppress(TypeError, ValueError, OverflowError):
+            items = cells.tolist()
+            if "_" not in "".join(items):
+                return np.array([float(item or "nan") for item in items])
+    return _each(cells, number)
 
 
 def _are_consecutive(members: Members) -> bool:
-    if not members or isinstance(members[0], str):
+    if not members or not isinstance(members[0], int):
         return False
     return isinstance(members, range) or tuple(members) == tuple(range(members[0], members[0] + len(members)))
 
 
 def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
     if cells.dtype.kind in "iuf" and _are_consecutive(members):
-        is_whole = cells.dtype.kind != "f" or np.array_equal(np.floor(cells), cells)
+        is_whole = cells.dtype.kind != "f" or not (np.floor(cells) < cells).any()
         first = int(members[0])
-        if is_whole and (not cells.size or (cells.min() >= first and cells.max() < first + len(members))):
+        if is_whole and not ((cells < first).any() or (cells >= first + len(members)).any()):
             return np.subtract(cells, first, dtype=np.float64)
     exact: dict[Any, int] = {member: at for at, member in enumerate(members)}
-    folded: dict[str, float] = {}
-    for at, member in enumerate(members):
-        key = str(member).strip().casefold()
-        folded[key] = BAD if key in folded else at
+
+    @cache
+    def loose() -> dict[str, float]:
+        found: dict[str, float] = {}
+        for at, member in enumerate(members):
+            key = folded(str(member))
+            found[key] = BAD if key in found else at
+        return found
+
     are_bits = len(members) <= 2 and set(members) <= {0, 1}
 
     def position(cell: Any) -> float:
-        if isinstance(cell, str) and cell in exact:
+        if type(cell) in (str, int) and cell in exact:
             return exact[cell]
         if cell is None or (not isinstance(cell, str) and is_gap(cell)):
             return math.nan
         label = as_label(cell, from_table)
-        text = str(label).strip().casefold()
+        text = folded(str(label))
         if text in _TRUTH and (isinstance(label, bool) or are_bits):
-            return exact.get(_TRUTH[text], BAD) if are_bits else folded.get(text, BAD)
+            return exact.get(_TRUTH[text], BAD) if are_bits else loose().get(text, BAD)
         if label in exact or str(label) in exact:
             return exact[label if label in exact else str(label)]
-        if from_table and text in folded:
-            return folded[text]
+        if from_table and text in loose():
+            return loose()[text]
         return math.nan if is_gap(cell) else exact.get(as_label(cell, True), BAD)
 
     if cells.dtype.kind in "OU":
@@ -120,4 +147,6 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
 def distinct_labels(cells: Numbers, from_table: bool) -> list[Label | float]:
     """In order of first appearance, without gaps. Numbers come sorted."""
     items = dict.fromkeys(cells.tolist()) if cells.dtype.kind in "OU" else np.unique(cells).tolist()
+    if cells.dtype.kind in "iub":
+        return list(items)
     return list(dict.fromkeys(as_label(cell, from_table) for cell in items if not is_gap(cell)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler.program import Variable
-from ppl.data.cells import ISO_DATE, as_label, distinct_labels, is_gap
-from ppl.data.entries import Entry, as_cells, is_nested
+from ppl.data.cells import as_label, distinct_labels, is_gap
+from ppl.data.entries import Entry, as_cells, compound_cells, is_nested, wrong_rank
+from ppl.data.ordering import ascending
 from ppl.data.sources import Supplied
-from ppl.data.tables import in_natural_order
 from ppl.errors import DataError, Intractable, Span
 from ppl.ir.arrays import Fact, Members
 from ppl.ir.labels import show_label
-from ppl.ir.operations import Numbers
+from ppl.ir.operations import LARGEST_INTEGER, Numbers
 
 _WIDEST_CODES = 1 << 27
+
+# Data, and the variable whose axes it runs along.
+LaidOut = tuple[Entry, Variable]
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,10 @@ class OpenDomain:
     members: Members
     # Text labels that had to be sorted have no order of the user's to step along or to list an array in.
     was_sorted: bool = False
-    # Whether it is only the length of some array's axis.
+    # Whether it is only a count, or the length of some array's axis.
     is_counted: bool = False
+    # That array's name.
+    measured_from: str | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -69,46 +74,59 @@ def _lookup(numbers: Numbers, fact: Fact) -> Any:
     return positions
 
 
-def axes_along(
-    name: str, entries: Mapping[str, Entry], variables: Mapping[str, Variable]
-) -> Iterator[tuple[Entry, int]]:
+def axes_along(name: str, given: Sequence[LaidOut]) -> Iterator[tuple[Entry, Variable, int]]:
     """Each entry with an axis over the domain or the size `name`, and the number of that axis."""
-    for entry in entries.values():
-        axes = variables[entry.name].axes
-        for depth, axis in enumerate(axes if len(entry.shape or entry.nesting) == len(axes) else ()):
+    for entry, variable in given:
+        for depth, axis in enumerate(variable.axes):
             size = axis.size.args[0] if axis.size.op == "int" else axis.size
             if size.op == "load" and size.value.name == name:
-                yield entry, depth
+                if entry.shape is not None and len(entry.shape) < len(variable.axes):
+                    raise wrong_rank(entry.name, entry.shape, len(variable.axes))
+                yield entry, variable, depth
 
 
-def find_members(name: str, supplied: Supplied, entries: Mapping[str, Entry], span: Span | None) -> OpenDomain:
-    variables = supplied.program.variables
+def find_members(name: str, supplied: Supplied, given: Sequence[LaidOut], span: Span | None) -> OpenDomain:
     if name in supplied.domains:
         return _listed(name, supplied.domains[name])
     if name in supplied.domain_columns:
-        labels = [label for cells in supplied.domain_columns[name] for label in distinct_labels(cells, True)]
-        return OpenDomain(_members(name, in_natural_order(list(dict.fromkeys(labels)))))
-    holders = [entry for entry in entries.values() if (own := variables[entry.name].domain) and own.name == name]
-    labels = [label for entry in holders for label in distinct_labels(entry.cells, entry.table is not None)]
-    if labels:
-        is_text = any(isinstance(label, str) for label in labels)
-        members = _members(name, sorted({str(label) if is_text else label for label in labels}))  # type: ignore[type-var]
-        return OpenDomain(members, was_sorted=is_text and not all(ISO_DATE.fullmatch(str(label)) for label in members))
-    uses = list(axes_along(name, entries, variables))
-    keyed = [entry.nesting[depth] for entry, depth in uses if entry.nesting and entry.nesting[depth].keys is not None]
-    labels = [
-        label
-        for level in keyed
-        if level.keys is not None and (level.keys.dtype.kind in "OU" or not level.keys_are_optional)
-        if not level.keys_are_optional or len(set(level.keys)) == level.counts.max()
-        for label in distinct_labels(level.keys, True)
+        return _of_keys(name, supplied.domain_columns[name])
+    holders = [(entry, variable) for entry, variable in given if variable.domain and variable.domain.name == name]
+    labels: list[Any] = [
+        label for entry, _ in holders for label in distinct_labels(entry.cells, entry.table is not None)
     ]
     if labels:
-        return OpenDomain(_members(name, in_natural_order(list(dict.fromkeys(labels)))))
-    if not uses:
-        cure = f"give `{name}` in the data as a count or a list of labels, or declare it with `domain`"
-        raise DataError(f"nothing in the data says what the members of `{name}` are", span, cure)
-    return OpenDomain(range(axis_length(*uses[0])), is_counted=True)
+        labels = _alike(labels)
+        ordered = ascending(name, labels)
+        # Text that looks like numbers, such as 007, may well be mere codes.
+        is_code = isinstance(labels[0], str) and all(label.isdigit() for label in labels)
+        return OpenDomain(_members(name, ordered or sorted(labels)), was_sorted=ordered is None or is_code)
+    uses = [(entry, depth) for entry, _, depth in axes_along(name, given)]
+    keys = [
+        level.keys
+        for level in (entry.nesting[depth] for entry, depth in uses if entry.nesting)
+        if level.keys is not None and level.keys.size
+        if not level.keys_are_optional or (level.keys.dtype.kind in "OU" and len(set(level.keys)) == level.counts.max())
+    ]
+    if keys:
+        return _of_keys(name, keys)
+    if uses:
+        return OpenDomain(range(axis_length(*uses[0])), is_counted=True, measured_from=uses[0][0].name)
+    if holders and not any(entry.cells.size and variable.role == "node" for entry, variable in holders):
+        # Any gaps in an input are reported where they are read.
+        return OpenDomain(range(0))
+    cure = f"give `{name}` in the data as a count or a list of labels, or declare it with `domain`"
+    raise DataError(f"nothing in the data says what the members of `{name}` are", span, cure)
+
+
+def _of_keys(name: str, columns: list[Numbers]) -> OpenDomain:
+    labels = _alike([label for cells in columns for label in distinct_labels(cells, True)])
+    return OpenDomain(_members(name, ascending(name, labels) or labels))
+
+
+def _alike(labels: list[Any]) -> list[Any]:
+    """Without repeats, and all text if any is."""
+    is_text = any(isinstance(label, str) for label in labels)
+    return list(dict.fromkeys(map(str, labels) if is_text else labels))
 
 
 def axis_length(entry: Entry, depth: int) -> int:
@@ -119,26 +137,32 @@ def axis_length(entry: Entry, depth: int) -> int:
 
 
 def _listed(name: str, given: Any) -> OpenDomain:
+    if isinstance(given, Set):
+        raise DataError(f"the domain `{name}` is given as a set, which has no order", help="give a list")
     if not is_nested(given):
-        count = as_label(given, True)
-        if type(count) is not int or count < 0:
+        count = as_label(as_cells([given])[0], True)
+        if type(count) is not int or not 0 <= count <= LARGEST_INTEGER:
             raise DataError(f"the domain `{name}` needs a count or a list of labels, not {given!r}")
-        return OpenDomain(range(count))
-    cells = as_cells(given if hasattr(given, "__array__") else list(given)).tolist()
-    labels, seen = [as_label(cell, False) for cell in cells], set()
-    for cell, label in zip(cells, labels):
-        if is_nested(cell) or (is_gap(cell) and not isinstance(cell, str)):
+        return OpenDomain(range(count), is_counted=True)
+    cells = as_cells(given if hasattr(given, "__array__") else list(given))
+    compound, labels = compound_cells(cells), {}
+    for at, cell in enumerate(cells.tolist()):
+        if at in compound[:1] or (is_gap(cell) and not isinstance(cell, str)):
             raise DataError(f"the domain `{name}` lists {cell!r}, which is not a label")
-        if label in seen:
+        label = as_label(cell, False)
+        if str(label) in labels:
             raise DataError(f"the domain `{name}` lists {show_label(label)} twice")
-        seen.add(label)
-    return OpenDomain(_members(name, labels))
+        labels[str(label)] = label
+    return OpenDomain(_members(name, list(labels.values())))
 
 
 def _members(name: str, labels: list[Any]) -> Members:
     for label in labels:
         if isinstance(label, float):
             raise DataError(f"{label} cannot be a member of `{name}`", help="members are integers or text")
-    if labels and all(type(label) is int for label in labels) and all(b == a + 1 for a, b in pairwise(labels)):
-        return range(labels[0], labels[-1] + 1)
-    return tuple(labels)
+    if not labels or any(type(label) is not int for label in labels):
+        return tuple(labels)
+    if max(map(abs, labels)) > LARGEST_INTEGER:
+        # Identifiers this long would not survive as doubles.
+        return tuple(map(str, labels))
+    return range(labels[0], labels[-1] + 1) if all(b == a + 1 for a, b in pairwise(labels)) else tuple(labels)

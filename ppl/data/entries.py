@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import DataError
+from ppl.errors import DataError, counted
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
+
+_PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Level:
     ranks: Numbers | None = None
     # A frame's row numbers are often left over from filtering, so they place items only where they clearly can.
     keys_are_optional: bool = False
+    # An index with a name is no such leftover.
+    keys_are_named: bool = False
 
     @property
     def widths(self) -> Numbers:
@@ -66,7 +71,7 @@ class Entry:
 def is_nested(value: object) -> bool:
     if isinstance(value, str | bytes | int | float) or value is None:
         return False
-    return isinstance(value, Mapping | Sequence) or (hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0)
+    return hasattr(type(value), "__len__") and hasattr(value, "__iter__") and getattr(value, "ndim", 1) != 0
 
 
 def objects(items: Sequence[Any]) -> Numbers:
@@ -76,28 +81,60 @@ def objects(items: Sequence[Any]) -> Numbers:
 def as_cells(values: Any) -> Numbers:
     """A flat column of any kind as numbers if it is all numbers, else as objects with None for each gap."""
     if np.ma.isMaskedArray(values):
-        return objects(values.ravel().tolist())
+        if values.dtype.kind == "f":
+            return as_cells(values.filled(np.nan))
+        return _with_gaps(as_cells(values.data), np.ma.getmaskarray(values))
     if hasattr(values, "to_numpy"):
         plain = np.asarray(values.to_numpy())
         if plain.dtype.kind in "biuf":
             return plain.ravel()
         if hasattr(values, "isna"):
-            return np.where(np.ravel(values.isna()), None, values.to_numpy(dtype=object).ravel())
-        return objects(values.to_list()) if hasattr(values, "to_list") else plain.astype(object).ravel()
+            return _plain(_with_gaps(values.to_numpy(dtype=object), values.isna()))
+        return _plain(objects(values.to_list()) if hasattr(values, "to_list") else plain.astype(object).ravel())
     if isinstance(values, np.ndarray):
-        if values.dtype.kind in "biufU":
-            return values.ravel()
-        return (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).ravel().astype(object)
-    if set(map(type, values)) <= {int, float}:
+        flat = np.asarray(values).ravel()
+        if flat.dtype.kind in "mM":
+            # Any finer unit would become a bare integer.
+            flat = flat.astype(f"{flat.dtype.kind}8[us]")
+        return flat if flat.dtype.kind in "biufU" else _plain(flat.astype(object))
+    types = set(map(type, values))
+    if types <= {int, float} or types == {bool}:
         return np.array(values)
-    return np.array(values) if all(type(value) is bool for value in values) else objects(values)
+    return objects(values) if types <= _PLAIN_TYPES else _plain(objects(values))
+
+
+def _with_gaps(cells: Numbers, mask: Any) -> Numbers:
+    found = cells.astype(object).ravel()
+    found[np.ravel(mask)] = None
+    return found
+
+
+def _plain(cells: Numbers) -> Numbers:
+    """With Python's own values in place of NumPy's scalars."""
+
+    def scalar(cell: Any) -> Any:
+        if cell is np.ma.masked:
+            return None
+        if isinstance(cell, np.datetime64 | np.timedelta64):
+            return as_cells(np.array(cell))[0]
+        return cell.item() if isinstance(cell, np.generic | np.ndarray) and not cell.ndim else cell
+
+    return cells if set(map(type, cells)) <= _PLAIN_TYPES else objects(list(map(scalar, cells)))
+
+
+def compound_cells(cells: Numbers) -> list[int]:
+    """Which cells hold a list, or anything else that is not one value."""
+    if cells.dtype != object or set(map(type, cells)) <= _PLAIN_TYPES:
+        return []
+    return [at for at, cell in enumerate(cells) if is_nested(cell) or type(cell).__hash__ is None]
 
 
 def entry_of(name: str, value: Any, rank: int) -> Entry:
     """`rank` is the number of axes that the model gives the variable."""
-    is_frame = hasattr(value, "to_numpy") and hasattr(value, "index") and hasattr(value, "axes")
-    if is_frame and len(value.axes) == rank:
-        return _labelled(name, value)
+    if type(value) in _PLAIN_TYPES and not rank:
+        return Entry(name, as_cells([value]))
+    if _is_labelled(value) and rank in (value.ndim, value.index.nlevels if value.ndim == 1 else None):
+        return _checked(_labelled(name, value, rank), rank, value)
     if hasattr(value, "__array__") and not isinstance(value, Mapping):
         shape, cells = np.shape(value), as_cells(value if hasattr(value, "to_numpy") else np.asanyarray(value))
         if len(shape) >= rank or cells.dtype != object:
@@ -106,12 +143,13 @@ def entry_of(name: str, value: Any, rank: int) -> Entry:
         value = value[0]
     items, levels = [value], []
     for depth in range(rank):
-        if not all(item is None or is_nested(item) for item in items):
-            raise _wrong_rank(name, value, rank)
-        keyed = [isinstance(item, Mapping) for item in items if item is not None]
+        items = [_row(name, item) for item in items]
+        present = [item for item in items if item is not None]
+        if not all(map(is_nested, present)):
+            raise wrong_rank(name, _outline(value), rank)
+        keyed = [isinstance(item, Mapping) for item in present]
         if any(keyed) and not all(keyed):
             raise DataError(f"the data for `{name}` mixes lists with dicts along one axis")
-        present = [item for item in items if item is not None]
         keys = as_cells([key for item in present for key in item]) if any(keyed) else None
         levels.append(Level(np.array([-1 if item is None else len(item) for item in items], dtype=np.int64), keys))
         if depth == rank - 1 and present and all(type(item) is np.ndarray and item.ndim == 1 for item in present):
@@ -120,31 +158,63 @@ def entry_of(name: str, value: Any, rank: int) -> Entry:
     return _checked(Entry(name, as_cells(items), nesting=tuple(levels)), rank, value)
 
 
+def _is_labelled(value: Any) -> bool:
+    """Whether it is a pandas series or frame."""
+    return hasattr(value, "iloc")
+
+
+def _row(name: str, item: Any) -> Any:
+    """An item that should span an axis, as a sequence or a mapping; None if it is missing whole."""
+    if type(item) is list:
+        return item
+    if isinstance(item, Set):
+        raise DataError(f"the data for `{name}` has a set, which has no order", help="give a list")
+    if _is_labelled(item):
+        if item.ndim > 1:
+            return item.to_dict("index") if item.index.is_unique else as_cells(item).reshape(item.shape)
+        is_keyed = item.index.is_unique and (item.index.name or item.index.dtype.kind not in "iu")
+        return dict(zip(item.index, as_cells(item))) if is_keyed else as_cells(item)
+    if hasattr(item, "get_columns"):
+        return item.rows()
+    return None if isinstance(item, float) and item != item else item
+
+
 def _joined(rows: list[Numbers]) -> Numbers:
     rows = [row for row in rows if row.size] or rows
     is_uniform = len({"f" if row.dtype.kind in "biuf" else row.dtype.kind for row in rows}) == 1
-    return as_cells(np.concatenate(rows if is_uniform else [row.astype(object) for row in rows]))
+    return as_cells(np.concatenate(rows if is_uniform else [as_cells(row).astype(object) for row in rows]))
 
 
-def _labelled(name: str, value: Any) -> Entry:
+def _labelled(name: str, value: Any, rank: int) -> Entry:
     """A pandas series or frame, whose labels may place its cells."""
     levels, above = [], 1
+    if rank > value.ndim:
+        for depth in range(rank):
+            counts = np.ones(len(value), dtype=np.int64) if depth else np.array([len(value)])
+            levels.append(Level(counts, as_cells(value.index.get_level_values(depth))))
+        return Entry(name, as_cells(value), nesting=tuple(levels))
     for labels in value.axes:
-        keys = (
-            None
-            if list(labels[:1]) == [0] and type(labels).__name__ == "RangeIndex"
-            else np.tile(as_cells(labels), above)
-        )
-        levels.append(Level(np.full(above, len(labels)), keys, keys_are_optional=True))
+        is_default = type(labels).__name__ == "RangeIndex" and labels.start == 0 and labels.name is None
+        keys = None if is_default or labels.nlevels > 1 else np.tile(as_cells(labels), above)
+        levels.append(Level(np.full(above, len(labels)), keys, None, True, labels.name is not None))
         above *= len(labels)
     return Entry(name, as_cells(value), nesting=tuple(levels))
 
 
 def _checked(entry: Entry, rank: int, value: Any) -> Entry:
-    is_too_deep = entry.cells.dtype == object and not set(map(type, entry.cells)) <= {str, int, float, type(None)}
-    if is_too_deep and any(map(is_nested, entry.cells)):
-        return Entry(entry.name, entry.cells[:0], _outline(value))
-    return entry
+    """Data with too many axes keeps only its shape, to be refused once the right one is known."""
+    for keys in (level.keys for level in entry.nesting if level.keys is not None):
+        for at in compound_cells(keys)[:1]:
+            message = f"the data for `{entry.name}` has the key {keys[at]}, which is not a label"
+            raise DataError(message, help="nest one dict in another for each axis")
+    compound = compound_cells(entry.cells)
+    if not compound:
+        return entry
+    shape = _outline(value)
+    if len(compound) < len(entry.cells) or len(shape) <= rank:
+        found = reprlib.repr(entry.cells[compound[0]])
+        raise DataError(f"the data for `{entry.name}` has {found} where one value belongs")
+    return Entry(entry.name, entry.cells[:0], shape)
 
 
 def _outline(value: Any) -> tuple[int, ...]:
@@ -155,7 +225,6 @@ def _outline(value: Any) -> tuple[int, ...]:
     return (len(items), *_outline(next((item for item in items if is_nested(item)), None)))
 
 
-def _wrong_rank(name: str, value: Any, rank: int) -> DataError:
-    depth = len(_outline(value))
-    found = "is one value" if not depth else "is unevenly nested" if depth >= rank else f"has shape {_outline(value)}"
-    return DataError(f"the data for `{name}` {found}, but `{name}` has {rank} {'axis' if rank == 1 else 'axes'}")
+def wrong_rank(name: str, shape: tuple[int, ...], rank: int) -> DataError:
+    found = "is one value" if not shape else "is unevenly nested" if len(shape) >= rank else f"has shape {shape}"
+    return DataError(f"the data for `{name}` {found}, but it needs {counted(rank, 'axis', 'axes')}")

@@ -6,20 +6,22 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.data.entries import objects
-from ppl.errors import DataError, Error, did_you_mean
+from ppl.errors import DataError, Error, counted, did_you_mean
 from ppl.ir.operations import Numbers
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
-_DECIMAL_COMMA = re.compile(r"\s*[+-]?[0-9]*,[0-9]+\s*")
+_DECIMAL_COMMA = re.compile(r"^ *[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
+_THOUSANDS = re.compile(r" *[+-]?[1-9][0-9]{0,2},[0-9]{3} *")
 
 
 class Table(NamedTuple):
@@ -37,9 +39,11 @@ def read_text(path: Path, fault: type[Error] = DataError) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise fault(f"{path}, line {line}: this is not UTF-8 text", help="save the file as UTF-8") from None
-    except OSError as error:
-        nearby = [other.name for other in path.parent.glob(f"*{path.suffix}")] if not path.exists() else []
+    except FileNotFoundError as error:
+        nearby = [other.name for other in path.parent.glob("*") if other.suffix == path.suffix]
         raise fault(f"cannot read {path}: {error.strerror}", help=did_you_mean(path.name, nearby)) from None
+    except (OSError, ValueError) as error:
+        raise fault(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def read_file(path: Path, is_known: Callable[[str], bool]) -> Table | dict[str, Any]:
@@ -47,14 +51,14 @@ def read_file(path: Path, is_known: Callable[[str], bool]) -> Table | dict[str, 
     suffix = path.suffix.lower()
     if suffix == ".json":
         return _read_json(path)
-    if suffix in TABLE_SUFFIXES:
+    if suffix in _TABLE_SUFFIXES:
         return _read_table(path, is_known)
     if suffix in (".npy", ".npz"):
         try:
             loaded = np.load(path, allow_pickle=False)
             return {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         except Exception as error:
-            raise DataError(f"cannot read {path}: {error}") from None
+            raise DataError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     raise DataError(f"cannot tell what kind of data {path} holds", help="use .json, .csv, .tsv, .npy or .npz")
 
 
@@ -71,6 +75,8 @@ def _read_json(path: Path) -> Table | dict[str, Any]:
         content = json.loads(read_text(path), object_pairs_hook=no_repeats)
     except json.JSONDecodeError as error:
         raise DataError(f"{path}:{error.lineno}:{error.colno}: this is not JSON: {error.msg}") from None
+    except ValueError:
+        raise DataError(f"{path} has a number with too many digits") from None
     if isinstance(content, list) and content and all(isinstance(record, dict) for record in content):
         headers = dict.fromkeys(key for record in content for key in record)
         columns = [(header, objects([record.get(header) for record in content])) for header in headers]
@@ -81,33 +87,53 @@ def _read_json(path: Path) -> Table | dict[str, Any]:
 
 
 def _read_table(path: Path, is_known: Callable[[str], bool]) -> Table:
-    """The header is the row near the top, under any separator, that names the most variables."""
     text = read_text(path)
-    top = text.split("\n", _LINES_BEFORE_HEADER)[:_LINES_BEFORE_HEADER]
-    try:
-        candidates = [
-            (sum(map(is_known, row)), bool(row), -line, len(row), -_SEPARATORS.index(separator))
-            for line, written in enumerate(top)
-            for separator in _SEPARATORS
-            for row in csv.reader([written], delimiter=separator, skipinitialspace=True)
-        ]
-        _, _, skipped, width, choice = max(candidates)
-        separator = _SEPARATORS[-choice] if width > 1 else "\t"
-        stream = io.StringIO(text.split("\n", -skipped)[-1])
-        records = list(csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error as error:
-        raise DataError(f"{path} is not a well-formed table: {error}") from None
-    if not records or not records[0]:
+    if not text.strip():
         raise DataError(f"{path} is empty")
-    header, rows = records[0], np.arange(2, len(records) + 1) - skipped
-    for row, record in zip(rows, records[1:]):
+    skipped, separator = _find_header(text, is_known)
+    records = _records(text.split("\n", skipped)[-1], separator, skipped, path)
+    header = next(records)
+    cells: list[str] = []
+    for row, record in enumerate(records, skipped + 2):
         if len(record) != len(header):
             is_blank = not "".join(record).strip()
             if not is_blank and (len(record) < len(header) or "".join(record[len(header) :]).strip()):
-                raise DataError(f"row {row} of {path} has {len(record)} cells, but the header has {len(header)}")
-            record[:] = [""] * len(header) if is_blank else record[: len(header)]
-    columns = [(name, objects(cells)) for name, *cells in zip(*records)]
-    has_commas = any(
-        any(map(_DECIMAL_COMMA.fullmatch, cells)) for name, cells in columns if separator != "," and is_known(name)
-    )
-    return Table(str(path), columns, rows, has_commas)
+                raise DataError(
+                    f"row {row} of {path} has {counted(len(record), 'cell')}, but its header has {len(header)}"
+                )
+            record = [""] * len(header) if is_blank else record[: len(header)]
+        cells += record
+    grid = objects(cells).reshape(-1, len(header))
+    columns = list(zip(header, grid.T))
+    used = [column for name, column in columns if is_known(name)]
+    return Table(str(path), columns, np.arange(len(grid)) + skipped + 2, _uses_decimal_comma(used, separator))
+
+
+def _find_header(text: str, is_known: Callable[[str], bool]) -> tuple[int, str]:
+    """The line near the top, and the separator, that name the most variables."""
+    candidates = []
+    for line, written in enumerate(text.split("\n", _LINES_BEFORE_HEADER)[:_LINES_BEFORE_HEADER]):
+        for choice, separator in enumerate(_SEPARATORS):
+            with suppress(csv.Error):
+                row = next(csv.reader([written], delimiter=separator, skipinitialspace=True))
+                candidates.append((sum(map(is_known, row)), bool(written.strip()), -line, len(row), -choice))
+    _, _, line, width, choice = max(candidates, default=(0, False, 0, 1, 0))
+    # In a table of one column, a comma is part of a cell.
+    return -line, _SEPARATORS[-choice] if width > 1 else "\t"
+
+
+def _records(text: str, separator: str, skipped: int, path: Path) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        yield next(reader) or [""]
+        yield from reader
+    except csv.Error as error:
+        cure = 'a cell that opens with " must close with one, and a " inside it is written twice'
+        raise DataError(f"{path}, line {skipped + reader.line_num}: {error}", help=cure) from None
+
+
+def _uses_decimal_comma(columns: list[Numbers], separator: str) -> bool:
+    """Semicolons go with decimal commas. Elsewhere 1,500 may be either number, so it alone does not settle it."""
+    texts = ("\n".join(column.tolist()) for column in columns)
+    numbers = (match[0] for text in texts if "," in text for match in _DECIMAL_COMMA.finditer(text))
+    return any(separator == ";" or not _THOUSANDS.fullmatch(number) for number in numbers)

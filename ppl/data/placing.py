@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from ppl.compiler.declarations import TYPES
 from ppl.compiler.program import Variable
-from ppl.data.cells import BAD, as_numbers, as_positions
+from ppl.data.cells import BAD, as_numbers, as_positions, is_gap
 from ppl.data.domains import OpenDomain
 from ppl.data.entries import Entry, Level
 from ppl.distributions.family import SUM_TOLERANCE
@@ -52,12 +53,11 @@ def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
         clashes |= np.bincount(addresses, minlength=flat.size)[addresses] > 1
     for cell in np.flatnonzero(clashes)[:1]:
         element = layout.element_name(variable.name, axes, addresses[cell])
-        rows = (
-            ""
-            if entry.rows is None
-            else f", in rows {listing(entry.rows[addresses == addresses[cell]], 4)} of {entry.table}"
-        )
-        raise DataError(f"`{element}` is given more than once{rows}")
+        if entry.rows is None:
+            raise DataError(f"`{element}` is given more than once")
+        rows = listing(entry.rows[addresses == addresses[cell]], 4)
+        fault = "has different values" if entry.may_repeat else "is given more than once"
+        raise DataError(f"`{element}` {fault}, in rows {rows} of {entry.table}")
     return flat
 
 
@@ -68,21 +68,19 @@ def _addresses(entry: Entry, variable: Variable, layout: Layout) -> Numbers | No
         level.keys is None and level.ranks is None and level.counts.min(initial=0) >= 0 for level in entry.nesting
     )
     for depth, axis in enumerate(axes):
-        if axis.domain.is_open and (not entry.nesting or entry.nesting[depth].keys is None):
-            if layout.open_domain(axis.domain.name or "").was_sorted:
-                message = (
-                    f"the data for {variable} is a plain list, but the labels of `{axis.domain}` have no given order"
-                )
-                raise DataError(message, help=f"give a dict from label to value, or list the labels as `{axis.domain}`")
+        is_listed = axis.domain.is_open and (not entry.nesting or entry.nesting[depth].keys is None)
+        if is_listed and layout.open_domain(axis.domain.name or "").was_sorted:
+            message = f"the data for {variable} is a plain list, but the labels of `{axis.domain}` have no given order"
+            raise DataError(message, help=f"give a dict from label to value, or list the labels as `{axis.domain}`")
     if entry.shape is not None and (len(entry.shape) != len(axes) or not any(axis.is_ragged for axis in axes)):
         expected = tuple("ragged" if axis.is_ragged else layout.count((axis,)) for axis in axes)
         if entry.shape != expected:
-            raise _wrong_shape(entry, variable, entry.shape, expected)
+            raise _wrong_shape(variable, entry.shape, expected, layout)
         return None
     points = descend(entry, variable, len(axes) - is_plain if axes else 0, layout)
     if is_plain:
         if axes:
-            _check_counts(entry, entry.levels[-1], variable, len(axes) - 1, points, layout)
+            _check_counts(entry.levels[-1], variable, len(axes) - 1, points, layout)
         return None
     return points.full(flat_address(axes))
 
@@ -93,7 +91,7 @@ def descend(entry: Entry, variable: Variable, depth: int, layout: Layout) -> Poi
     for at, (level, axis) in enumerate(zip(entry.levels[:depth], variable.axes)):
         positions = _keyed_positions(entry, level, axis, layout)
         if positions is None:
-            _check_counts(entry, level, variable, at, points, layout)
+            _check_counts(level, variable, at, points, layout)
             positions = level.positions
         points = points.select(np.arange(len(points)).repeat(level.widths)).with_index(axis.over, positions)
     return points
@@ -110,35 +108,42 @@ def _keyed_positions(entry: Entry, level: Level, axis: Axis, layout: Layout) -> 
     if level.keys_are_optional:
         is_counted = layout.open_domain(domain.name or "").is_counted if domain.is_open else not domain.name
         is_worded = level.keys.dtype.kind in "OU" and any(isinstance(member, str) for member in members[:1])
-        if not is_worded and (is_counted or not np.all(positions >= 0)):
+        if not is_worded and (is_counted or not (level.keys_are_named or np.all(positions >= 0))):
             return None
     for at in np.flatnonzero(~(positions >= 0))[:1]:
         key = level.keys[at : at + 1].tolist()[0]
+        if is_gap(key) and entry.rows is not None:
+            raise DataError(f"row {entry.rows[at]} of {entry.table} has no `{domain}`, so its values have no place")
         message = f"`{entry.name}` has a value for {show_literal(key)}{entry.place(at)}, which is not in `{domain}`"
         raise DataError(message, help=_members_help(key, members))
     return positions.astype(np.int64)
 
 
-def _check_counts(entry: Entry, level: Level, variable: Variable, depth: int, above: Points, layout: Layout) -> None:
+def _check_counts(level: Level, variable: Variable, depth: int, above: Points, layout: Layout) -> None:
     sizes = above.full(variable.axes[depth].size)
     found = level.counts if level.ranks is None else level.ranks + 1
     wrong = found > sizes if level.ranks is not None else (found != sizes) & (found >= 0)
     for at in np.flatnonzero(wrong)[:1]:
         if len(variable.axes) == 1:
-            raise _wrong_shape(entry, variable, (int(found[at]),), (int(sizes[at]),))
+            raise _wrong_shape(variable, (int(found[at]),), (int(sizes[at]),), layout)
         address = above.full(flat_address(variable.axes[:depth]))[at]
         row = layout.element_name(variable.name, variable.axes[:depth], address)
         message = f"the data for `{row}` has {counted(found[at], 'entry', 'entries')}"
         raise DataError(f"{message}, but its axis `{variable.axes[depth].domain}` has {sizes[at]}", variable.span)
 
 
-def _wrong_shape(entry: Entry, variable: Variable, found: tuple[int, ...], expected: tuple[object, ...]) -> DataError:
+def _wrong_shape(variable: Variable, found: tuple[int, ...], expected: tuple[object, ...], layout: Layout) -> DataError:
     if not expected:
         cure = f"put {variable} in a plate if the values share its parameters; independent cases are for `predict`"
         return DataError(f"{variable} is one value, but its data has shape {found}", variable.span, cure)
     axes = ", ".join(str(axis.domain) for axis in variable.axes)
     message = f"the data for {variable} has shape {found}, but the model gives it shape {expected}"
-    return DataError(message, variable.span, f"its axes are [{axes}]")
+    cure = f"its axes are [{axes}]"
+    for name in dict.fromkeys(axis.domain.name for axis in variable.axes if axis.domain.is_open):
+        source = layout.open_domain(name or "").measured_from
+        if source not in (None, variable.name):
+            cure += f"; the size of `{name}` comes from `{source}`"
+    return DataError(message, variable.span, cure)
 
 
 def _outside_type(values: Numbers, variable: Variable) -> Numbers:
@@ -147,9 +152,11 @@ def _outside_type(values: Numbers, variable: Variable) -> Numbers:
     if named.kind == "int":
         wrong |= (np.floor(values) < values) | (np.abs(values) > LARGEST_INTEGER)
     if variable.role in ("data", "param"):
-        # An infinite input is a bound that does not bind.
-        return wrong | (values == BAD) | ((values == 0) & (variable.support == "positive"))
-    return wrong | np.isinf(values)  # type: ignore[no-any-return]
+        # An infinite input is a bound that does not bind, so only `BAD` is refused.
+        wrong |= (values == BAD) | ((values == 0) & (variable.support == "positive"))
+    else:
+        wrong |= np.isinf(values)
+    return wrong
 
 
 def _bad_value(subject: str, found: object, value: float, variable: Variable, layout: Layout) -> DataError:
@@ -158,12 +165,15 @@ def _bad_value(subject: str, found: object, value: float, variable: Variable, la
         members = layout.members(variable.domain)
         message = f"{subject} is {shown}, which is not one of its values"
         return DataError(message, variable.span, _members_help(found, members))
-    constraint = TYPES[variable.support].constraint or TYPES["unit"].constraint
     if value == BAD and isinstance(found, str):
         cure = f"for labels, give {variable} a domain as its type" if variable.role == "data" else None
+        if any(map(str.isdigit, found)):
+            cure = "write it as in 1234.5, with no unit or thousands separator, and one kind of decimal mark to a file"
         return DataError(f"{subject} is {shown}, which is not a number", variable.span, cure)
-    needs = constraint.description if constraint and np.isfinite(value) else "a finite number"
-    shown = show_number(value) if np.isfinite(value) else shown
+    constraint = TYPES[variable.support].constraint or TYPES["unit"].constraint
+    needs = "a finite number"
+    if constraint and np.isfinite(value):
+        shown, needs = show_number(value), "zero or more" if variable.role == "likelihood" else constraint.description
     return DataError(f"{subject} is {shown}, but it must be {needs}", variable.span)
 
 
@@ -184,7 +194,7 @@ def conform(values: Numbers, variable: Variable, layout: Layout) -> Numbers:
         table = values.reshape(-1, layout.count(axes[-1:]))
         sums = table.sum(axis=1, keepdims=True)
         if np.abs(sums - 1).max() <= SUM_TOLERANCE:
-            return (table / sums).ravel()  # type: ignore[no-any-return]
+            return np.ravel(table / sums)
     starts = layout.row_starts(axes)
     rows = np.arange(starts.size - 1).repeat(np.diff(starts))
 
@@ -197,7 +207,7 @@ def conform(values: Numbers, variable: Variable, layout: Layout) -> Numbers:
     if variable.support == "simplex":
         refuse((gaps > 0) & (gaps < np.diff(starts)), 1, "is a simplex, so it must be given whole or not at all")
         refuse(np.abs(totals - 1) > SUM_TOLERANCE + 1e-12, 1, "sums to {}", "probabilities must sum to 1, within 0.005")
-        return values / totals[rows]  # type: ignore[no-any-return]
+        return np.ravel(values / totals[rows])
     if variable.is_ordered:
         descends = (np.diff(values) <= 0) & (np.diff(rows) == 0)
         refuse(np.bincount(rows[1:], descends, starts.size - 1) > 0, 1, "is `ordered`, but does not ascend")
@@ -210,4 +220,12 @@ def conform(values: Numbers, variable: Variable, layout: Layout) -> Numbers:
 
 def describe_element(name: str, axes: tuple[Axis, ...], at: Points, layout: Layout) -> str:
     """The element at the one point `at`, as the language writes it."""
-    return show_element(name, [layout.members(axis.domain, at)[int(at.indices[axis.over][0])] for axis in axes])
+    labels = [layout.members(axis.domain, at)[int(at.indices[axis.over][0])] for axis in axes]
+    return show_part(name, labels)
+
+
+def show_part(name: str, labels: Sequence[object]) -> str:
+    """`name` may already have some subscripts."""
+    if not name.endswith("]"):
+        return show_element(name, labels)
+    return ", ".join([name[:-1], *map(show_label, labels)]) + "]"

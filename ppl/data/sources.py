@@ -10,7 +10,7 @@ from typing import Any
 from ppl.compiler.program import Program
 from ppl.data.entries import Entry, entry_of
 from ppl.data.files import Table, read_file
-from ppl.data.tables import MatchedTable, name_for, table_of_frame
+from ppl.data.tables import MatchedTable, name_for, table_of
 from ppl.errors import DataError, did_you_mean, listing, nearest
 from ppl.ir.operations import Numbers
 
@@ -19,6 +19,12 @@ _NEAR_MISS = 0.8
 
 class Overrides(dict[str, Any]):
     """Values that replace those of earlier sources, where a repeated name is otherwise an error."""
+
+
+def _put(given: dict[str, Any], key: str, value: Any) -> None:
+    if key in given:
+        raise DataError(f"`{key}` is given twice in the data", help="keep one")
+    given[key] = value
 
 
 class Supplied:
@@ -31,6 +37,8 @@ class Supplied:
         self.uneven: set[str] = set()
         # Values for single elements, under keys such as `x[3]`.
         self.elements: dict[str, Any] = {}
+        # The keys among those that replace what a whole variable's data says.
+        self.overriding: set[str] = set()
         self._tables: list[MatchedTable] = []
         self._add(data)
         self._refuse_near_misses()
@@ -41,54 +49,53 @@ class Supplied:
         if isinstance(source, Mapping):
             for key, value in source.items():
                 self._add_value(key, value, may_replace=isinstance(source, Overrides))
-        elif isinstance(source, Table) or hasattr(source, "columns"):
-            self._add_table(source if isinstance(source, Table) else table_of_frame(source))
+        elif isinstance(source, Table):
+            self._add_table(source)
         elif isinstance(source, list | tuple):
             for item in source:
                 self._add(item)
         elif source is not None:
-            cure = "give a dict of names and values, a data frame, a file's path, or a list of these"
-            raise DataError(f"cannot use a value of type `{type(source).__name__}` as data", help=cure)
+            table = table_of(source)
+            if table is None:
+                cure = "give a dict of names and values, a data frame, a file's path, or a list of these"
+                raise DataError(f"cannot use a value of type `{type(source).__name__}` as data", help=cure)
+            self._add_table(table)
 
     def _add_value(self, key: Any, value: Any, may_replace: bool) -> None:
         variables, domains = self.program.variables, self.program.domains
         if may_replace:
-            self.entries.pop(key, None)
-            self.domains.pop(key, None)
+            for given in (self.entries, self.domains, self.elements):
+                given.pop(key, None)
         if key in variables:
             if value is not None:
-                self._add_entry(entry_of(key, value, len(variables[key].axes)))
+                _put(self.entries, key, entry_of(key, value, len(variables[key].axes)))
         elif key in domains:
             if not domains[key].size.arrays or domains[key].size.op != "load" or domains[key].size.value.name != key:
                 raise DataError(f"the model declares the domain `{key}`, so the data cannot set it")
-            if key in self.domains:
-                raise DataError(f"`{key}` is given twice in the data")
-            self.domains[key] = value
+            if value is not None:
+                _put(self.domains, key, value)
         elif isinstance(key, str) and key.endswith("]") and key.partition("[")[0].strip("` ") in variables:
-            self.elements[key] = value
+            _put(self.elements, key, value)
+            if may_replace:
+                self.overriding.add(key)
         elif not self._ignore_unknown:
-            cure = f"the model has {listing(variables)}; `ignore_unknown` skips other names"
+            cure = f"the model has {listing(variables) or 'no variables'}; `ignore_unknown` skips other names"
             raise DataError(
                 f"the data has `{key}`, which names nothing in the model",
                 help=did_you_mean(str(key), [*variables, *domains], cure),
             )
 
-    def _add_entry(self, entry: Entry) -> None:
-        if entry.name in self.entries:
-            raise DataError(f"`{entry.name}` is given twice in the data", help="keep one")
-        self.entries[entry.name] = entry
-
     def _add_table(self, table: Table) -> None:
         matched = MatchedTable(table, self.program)
         self._tables.append(matched)
         for entry in matched.entries():
-            self._add_entry(entry)
+            _put(self.entries, entry.name, entry)
         self.uneven |= matched.uneven
         for name, cells in matched.columns.items():
             if name in self.program.domains:
                 self.domain_columns.setdefault(name, []).append(cells)
             elif name not in self.program.variables:
-                self.elements[name] = matched.one_value(name)[0]
+                _put(self.elements, name, matched.one_value(name))
 
     def _refuse_near_misses(self) -> None:
         for matched in () if self._ignore_unknown else self._tables:

@@ -9,13 +9,14 @@ import numpy as np
 
 from ppl.compiler.program import Program, Setting, Tensor, Variable
 from ppl.data import placing
-from ppl.data.domains import OpenDomain, axes_along, axis_length, find_members
+from ppl.data.domains import LaidOut, OpenDomain, axes_along, axis_length, find_members
 from ppl.data.entries import Entry, Level, entry_of
 from ppl.data.sources import Supplied
 from ppl.errors import DataError, ImpossibleEvidence, Intractable
 from ppl.ir.arrays import Array, Axis, Domain, Fact, Given, Members, Memo, RowStarts, axes_needed, loops_of
 from ppl.ir.evaluate import MOST_POINTS, Indices, Points, gather
 from ppl.ir.intervals import Interval, Intervals
+from ppl.ir.labels import show_label, show_number
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import Term
@@ -36,6 +37,13 @@ class Store:
         for variable in self.program.variables.values():
             if variable.default is not None and variable.name not in self.entries:
                 self.entries[variable.name] = entry_of(variable.name, variable.default, len(variable.axes))
+        # Other values whose axes may say what a domain's members are.
+        self.hints: list[LaidOut] = []
+        for name in supplied.domains:
+            sizes = self.program.domains[name].size.value
+            if sizes.axes:
+                counts = Variable(name, "data", Tensor(sizes.axes, sizes.element), sizes.span, support="count")
+                self.hints.append((entry_of(name, supplied.domains[name], len(sizes.axes)), counts))
         self._supplied, self._derive = supplied, derive
         self._known: dict[_Key, Numbers] = {}
         self._domains: dict[str, OpenDomain] = {}
@@ -79,7 +87,8 @@ class Store:
             last = memo[key] = log, result
         if self._logs:
             self._logs[-1].update(last[0])
-        return last[1]  # type: ignore[no-any-return]
+        found: T = last[1]
+        return found
 
     def _is_unchanged(self, key: _Key, before: Numbers) -> bool:
         if self._verified.get(key) is before:
@@ -122,7 +131,7 @@ class Store:
         if source.default is not None:
             values = self.instances(variable.axes).full(source.default).astype(np.float64)
             return placing.conform(values, variable, self)
-        for entry, depth in () if variable.axes else axes_along(variable.name, self.entries, self.program.variables):
+        for entry, _, depth in () if variable.axes else axes_along(variable.name, self._laid_out()):
             return np.array([float(axis_length(entry, depth))])
         cure = "give it in the data, or give it a default with `= ...`"
         if variable.span.text != variable.name and variable.span.text.startswith("Table"):
@@ -132,18 +141,23 @@ class Store:
     def _row_lengths(self, sizes: Array) -> Numbers:
         """The size of each row of a ragged open domain."""
         name = sizes.name
-        if name in self._supplied.domains:
-            counts = Variable(name, "data", Tensor(sizes.axes, sizes.element), sizes.span, support="count")  # type: ignore[arg-type]
-            lengths = self.placed(entry_of(name, self._supplied.domains[name], len(sizes.axes)), counts)
-            return np.nan_to_num(lengths).astype(np.int64)
-        for entry, depth in axes_along(name, self.entries, self.program.variables):
-            variable, level = self.program.variables[entry.name], entry.levels[depth]
+        for entry, counts in self.hints:
+            if entry.name == name:
+                lengths = self.placed(entry, counts)
+                for address in np.flatnonzero(np.isnan(lengths))[:1]:
+                    raise DataError(f"the length `{self.element_name(name, sizes.axes, address)}` is missing")
+                return lengths.astype(np.int64)
+        for entry, variable, depth in axes_along(name, self._laid_out()):
+            level = entry.levels[depth]
             rows = placing.descend(entry, variable, depth, self).full(variable.axes[depth].size.args[0])
             lengths = np.zeros(self.count(sizes.axes), dtype=np.int64)
             np.maximum.at(lengths, rows, level.counts if level.ranks is None else level.ranks + 1)
             return lengths
         cure = f"give `{name}` in the data as a list of counts, or give a variable that runs over it"
         raise DataError(f"nothing in the data says how long the rows of `{name}` are", sizes.span, cure)
+
+    def _laid_out(self) -> list[LaidOut]:
+        return [*((entry, self.program.variables[name]) for name, entry in self.entries.items()), *self.hints]
 
     def placed(self, entry: Entry, variable: Variable) -> Numbers:
         return placing.conform(placing.place(entry, variable, self), variable, self)
@@ -158,11 +172,20 @@ class Store:
         if before is not None:
             for address in np.flatnonzero(np.abs(before - values) > 0)[:1]:
                 name = self.element_name(variable.name, variable.axes, address)
-                raise ImpossibleEvidence(f"`{name}` is given two different values")
+                first, second = (self._shown(variable, side[address]) for side in (before, values))
+                raise ImpossibleEvidence(f"`{name}` is given two different values, {first} and {second}")
             values = np.where(np.isnan(values), before, values)
         self._known["values", array] = values
         self._known.pop(("hidden", array), None)
         self._observed.add(array)
+
+    def retract(self, array: Array, mask: Numbers) -> None:
+        """Make these elements unknown again, if they were observed."""
+        if ("values", array) in self._known:
+            self._known["values", array] = np.where(mask, np.nan, self._known["values", array])
+
+    def _shown(self, variable: Variable, value: float) -> str:
+        return show_label(self.members(variable.domain)[int(value)]) if variable.domain else show_number(value)
 
     def values_set_by(self, setting: Setting) -> Numbers:
         variable, points = setting.variable, self.instances(setting.axes)
@@ -202,9 +225,8 @@ class Store:
         for size in self.shape(axes[ragged:]):
             count *= size
         if count > MOST_POINTS:
-            raise Intractable(
-                f"an array over [{', '.join(str(a.domain) for a in axes)}] has {count:,} elements; the limit is {MOST_POINTS:,}"
-            )
+            names = ", ".join(str(axis.domain) for axis in axes)
+            raise Intractable(f"an array over [{names}] has {count:,} elements; the limit is {MOST_POINTS:,}")
         return count
 
     def row_starts(self, axes: tuple[Axis, ...]) -> Numbers:
@@ -216,7 +238,7 @@ class Store:
     def open_domain(self, name: str) -> OpenDomain:
         if name not in self._domains:
             span = self.program.domains[name].size.value.span
-            self._domains[name] = find_members(name, self._supplied, self.entries, span)
+            self._domains[name] = find_members(name, self._supplied, self._laid_out(), span)
         return self._domains[name]
 
     def members(self, domain: Domain, at: Points | None = None) -> Members:

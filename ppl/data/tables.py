@@ -2,45 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.compiler.program import Program, Variable
-from ppl.data.cells import ISO_DATE, as_label, as_positions, distinct_labels, is_gap
-from ppl.data.entries import Entry, Level, as_cells
+from ppl.data.cells import as_positions, distinct_labels, folded, is_gap
+from ppl.data.entries import Entry, Level, as_cells, compound_cells
 from ppl.data.files import Table
+from ppl.data.ordering import ascending
 from ppl.errors import DataError, did_you_mean, listing
 from ppl.ir.arrays import Axis
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
 
 
-def table_of_frame(frame: Any) -> Table:
-    """A pandas or polars frame. A named index is a column like any other."""
-    if any(getattr(getattr(frame, "index", None), "names", ())):
-        frame = frame.reset_index()
-    series = frame.items() if hasattr(frame, "items") else ((column.name, column) for column in frame.get_columns())
-    return Table("the table", [(str(name), as_cells(column)) for name, column in series], np.arange(len(frame)))
+def table_of(source: Any) -> Table | None:
+    """From a pandas or polars frame or named series, or a record array. A named index is a column like any other."""
+    if hasattr(source, "collect_schema") and hasattr(source, "collect"):
+        source = source.collect()
+    if hasattr(source, "to_frame") and source.name:
+        source = source.to_frame()
+    if hasattr(source, "get_columns"):
+        columns = [(column.name, column) for column in source.get_columns()]
+    elif hasattr(source, "iloc") and source.ndim == 2:
+        index = source.index
+        named = [(name, at) for at, name in enumerate(index.names) if name and name not in source.columns]
+        columns = [*((name, index.get_level_values(at)) for name, at in named), *source.items()]
+    elif isinstance(source, np.ndarray) and source.dtype.names and source.ndim == 1:
+        columns = [(name, source[name]) for name in source.dtype.names if source[name].ndim == 1]
+    else:
+        return None
+    return Table("the table", [(str(name), as_cells(column)) for name, column in columns], np.arange(len(source)))
 
 
 def name_for(header: str, program: Program) -> str | None:
     """What a header names: a variable, a domain, or an element such as `s[a]`."""
-    base, bracket, subscripts = header.partition("[")
-    names = [*program.variables, *program.domains]
-    for written, rest in ((header, ""), (base, bracket + subscripts)):
-        close = [name for name in names if name.casefold() == written.strip().casefold()]
-        name = written.strip() if written.strip() in close else close[0] if len(close) == 1 else None
-        if name and (not rest or (name in program.variables and program.variables[name].axes)):
-            return name + rest
-    return None
+    base, bracket, subscripts = header.strip().partition("[")
+    if name := _only_match(header, [*program.variables, *program.domains]) or _only_match(header, program.variables):
+        return name
+    name = _only_match(base, program.variables)
+    return (
+        name + bracket + subscripts if name and program.variables[name].axes and header.rstrip().endswith("]") else None
+    )
 
 
-def in_natural_order(labels: list[Any]) -> list[Any]:
-    """Numbers and dates ascend; other labels keep their order."""
-    is_dated = all(isinstance(label, str) and ISO_DATE.fullmatch(label) for label in labels)
-    return sorted(labels) if is_dated or not any(isinstance(label, str) for label in labels) else labels
+def _only_match(written: str, names: Iterable[str]) -> str | None:
+    close = [name for name in names if folded(name) == folded(written)]
+    return written.strip() if written.strip() in close else close[0] if len(close) == 1 else None
+
+
+def _match_headers(headers: list[str], program: Program) -> list[str | None]:
+    """A domain's column that subscripts nothing here may be meant for a variable, as `Die` is for `die`."""
+    names = [name_for(header, program) for header in headers]
+    variables = [variable for variable in program.variables.values() if variable.name in names]
+    keyed = {axis.domain.name for variable in variables for axis in variable.axes}
+    for at, name in enumerate(names):
+        if name and name in program.domains and name not in program.variables and name not in keyed:
+            meant = _only_match(name, program.variables)
+            if meant and meant not in names:
+                names[at] = meant
+            elif not program.domains[name].is_open:
+                names[at] = None
+    return names
+
+
+class _Codes(NamedTuple):
+    """A key column's distinct labels, whether they are in an order of their own, and each row's place among them."""
+
+    labels: list[Any]
+    do_ascend: bool
+    codes: Numbers
 
 
 class MatchedTable:
@@ -48,45 +81,53 @@ class MatchedTable:
         self.table, self.program = _without_empty_rows(table), program
         self.columns: dict[str, Numbers] = {}
         self.spare: list[str] = []
-        for header, cells in self.table.columns:
-            name = name_for(header, program)
+        names = _match_headers([header for header, _ in self.table.columns], program)
+        for name, (header, cells) in zip(names, self.table.columns):
             if name in self.columns:
                 raise DataError(f"{table.name} has two columns for `{name}`")
-            if name:
-                self.columns[name] = cells
-            else:
+            if not name:
                 self.spare.append(header.strip())
+                continue
+            for row in self.table.rows[compound_cells(cells)[:1]]:
+                cure = "give each value a row of its own, or give nested lists in a dict"
+                raise DataError(f"row {row} of {table.name} has more than one value for `{name}`", help=cure)
+            self.columns[name] = cells
         if not self.columns:
             hints = (did_you_mean(header, program.variables) for header in self.spare)
-            cure = next(filter(None, hints), f"the model has {listing(program.variables)}")
-            raise DataError(f"no column of {table.name} ({listing(self.spare)}) names anything in the model", help=cure)
+            cure = next(filter(None, hints), f"the model has {listing(program.variables) or 'no variables'}")
+            headers = listing(self.spare) or "it has none"
+            raise DataError(f"no column of {table.name} ({headers}) names anything in the model", help=cure)
         # The columns whose order within a row of a ragged domain skips a value.
         self.uneven: set[str] = set()
+        self._known_codes: dict[str, _Codes] = {}
 
     def entries(self) -> Iterator[Entry]:
         variables = [self.program.variables[name] for name in self.columns if name in self.program.variables]
         for variable in variables:
-            cells, rows = self.columns[variable.name], self.table.rows
             if not variable.axes:
-                cells, rows = self.one_value(variable.name), rows[:1]
+                yield self.one_value(variable.name)
+                continue
             finer = any(self._distinguishes(other, variable) for other in variables)
             yield Entry(
                 variable.name,
-                cells,
+                self.columns[variable.name],
                 nesting=self._levels(variable),
                 table=self.table.name,
-                rows=rows,
+                rows=self.table.rows,
                 may_repeat=finer or variable.role != "node",
                 uses_decimal_comma=self.table.uses_decimal_comma,
             )
 
-    def one_value(self, name: str) -> Numbers:
+    def one_value(self, name: str) -> Entry:
         cells = self.columns[name]
         is_input = name in self.program.variables and self.program.variables[name].role in ("data", "param")
         if len(cells) != 1 and not (is_input and len(distinct_labels(cells, True)) == 1):
             cure = f"put `{name}` in a plate if the rows share its parameters; independent cases are for `predict`"
             raise DataError(f"`{name}` is one value, but {self.table.name} has {len(cells)} rows for it", help=cure)
-        return cells[[next((at for at, cell in enumerate(cells) if not is_gap(cell)), 0)]]
+        at, table = [next((at for at, cell in enumerate(cells) if not is_gap(cell)), 0)], self.table
+        return Entry(
+            name, cells[at], table=table.name, rows=table.rows[at], uses_decimal_comma=table.uses_decimal_comma
+        )
 
     def _distinguishes(self, other: Variable, variable: Variable) -> bool:
         own = {axis.domain.name for axis in variable.axes}
@@ -114,41 +155,52 @@ class MatchedTable:
             if column is None and depth < len(variable.axes) - 1:
                 cure = f"add a column named `{axis.domain}`" if axis.domain.name else "name that axis's domain"
                 raise DataError(f"{self.table.name} does not say where each row goes in {variable}", help=cure)
-            codes = np.arange(count) if column is None else self._codes(column)
-            if column is None or axis.is_ragged:
-                ranks = self._ranks(groups, codes, column)
-                levels.append(Level(counts, ranks=ranks) if depth else Level(counts))
-            else:
+            if column is not None and not axis.is_ragged:
                 levels.append(Level(counts, keys=self.columns[column]))
-            if depth < len(variable.axes) - 1:
-                groups = np.unique(groups * (count + 1) + codes, return_inverse=True)[1]
+            else:
+                levels.append(Level(counts, ranks=self._ranks(groups, column) if depth else None))
+            if column is not None and depth < len(variable.axes) - 1:
+                labels, _, codes = self._codes(column)
+                groups = np.unique(groups * (len(labels) + 1) + codes, return_inverse=True)[1]
         return tuple(levels)
 
-    def _codes(self, column: str) -> Numbers:
-        cells = self.columns[column]
-        codes = as_positions(cells, in_natural_order(distinct_labels(cells, True)), True)
-        for row in self.table.rows[~(codes >= 0)][:1]:
-            raise DataError(f"row {row} of {self.table.name} has no `{column}`, so its values have no place")
-        return codes.astype(np.int64)
+    def _codes(self, column: str) -> _Codes:
+        if column not in self._known_codes:
+            cells, domain = self.columns[column], self.program.domains.get(column)
+            # A declared label such as NA is no gap.
+            labels: list[Any] = list(domain.members) if domain and domain.members else []
+            found: list[Any] = distinct_labels(cells, True)
+            ordered = None if labels else ascending(column, found)
+            labels = labels or ordered or found
+            codes = as_positions(cells, labels, True)
+            # Whatever is no label has a code of its own, and is refused when its row is placed.
+            codes = np.where(codes >= 0, codes, len(labels)).astype(np.int64)
+            self._known_codes[column] = _Codes(labels, ordered is not None, codes)
+        return self._known_codes[column]
 
-    def _ranks(self, groups: Numbers, codes: Numbers, column: str | None) -> Numbers:
-        """Each row's position among the distinct codes of its group."""
-        labels = distinct_labels(self.columns[column], True) if column else []
-        is_text = in_natural_order(labels) is labels
+    def _ranks(self, groups: Numbers, column: str | None) -> Numbers:
+        """Each row's position among the distinct keys of its group."""
+        labels, do_ascend, codes = self._codes(column) if column else ([], True, np.arange(len(groups)))
+        for row in self.table.rows[codes == len(labels)][:1] if column else ():
+            raise DataError(f"row {row} of {self.table.name} has no `{column}`, so its values have no place")
         pairs, first, inverse = np.unique(groups * (len(codes) + 1) + codes, return_index=True, return_inverse=True)
-        order = np.lexsort((first if is_text else pairs, groups[first]))
+        order = np.lexsort((pairs if do_ascend else first, groups[first]))
         ranks = np.empty_like(order)
         ranks[order] = ranks_within(np.bincount(groups[first]))
         if column and all(isinstance(label, int) for label in labels):
-            values = np.array([as_label(cell, True) for cell in self.columns[column][first]])
-            if np.unique(np.diff(values)[np.diff(groups[first]) == 0]).size > 1:
+            steps = np.diff(np.array(labels)[codes[first]])[np.diff(groups[first]) == 0]
+            if np.unique(steps).size > 1:
                 self.uneven.add(column)
         return ranks[inverse]
 
 
+def _has_text(cells: Numbers) -> bool:
+    return any(str(cell).strip() for cell in cells)
+
+
 def _without_empty_rows(table: Table) -> Table:
     """In a table of one column an inner empty row is a gap in a series, so only those at the end of a file go."""
-    columns = [(header, cells) for header, cells in table.columns if header.strip() or any(cells)]
+    columns = [(header, cells) for header, cells in table.columns if header.strip() or _has_text(cells)]
     empty = np.ones(len(table.rows), dtype=bool)
     for _, cells in columns:
         if cells.dtype.kind in "OU":

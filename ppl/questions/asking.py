@@ -11,18 +11,16 @@ import numpy as np
 from ppl.backends.protocol import Maximum, Request
 from ppl.backends.registry import Choice, choose
 from ppl.compiler.compile import Compiler
-from ppl.compiler.evidence import variable_named
 from ppl.compiler.program import Fragment, Variable
 from ppl.data.sources import Supplied
 from ppl.distributions.laws import Law
-from ppl.errors import ModelError, NotConverged, counted
+from ppl.errors import Error, ModelError, NotConverged, counted
 from ppl.factors.binding import Evidence, bind, check_without_data
 from ppl.factors.checks import refuse_gaps, verify
 from ppl.factors.graph import FactorGraph
 from ppl.ir import tree
 from ppl.questions.scope import Compiled, Scope
 from ppl.results.posterior import Answer, Assignment, Posterior, Quantity
-from ppl.syntax.parser import parse_event
 
 _FAULTS_SHOWN = 6
 
@@ -61,7 +59,7 @@ class Call:
     def __post_init__(self) -> None:
         for name, least in (("seed", 0), ("threads", 1)):
             value = getattr(self, name)
-            if value is not None and (not isinstance(value, int | np.integer) or value < least):
+            if value is not None and (type(value) is bool or not isinstance(value, int | np.integer) or value < least):
                 raise ModelError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
         for name in ("do", "likelihood"):
             if not isinstance(getattr(self, name), Mapping | None):
@@ -72,6 +70,8 @@ class Call:
     @staticmethod
     def of(data: Any, arguments: Mapping[str, Any]) -> Call:
         """Whatever is not an argument of every method is an option of some."""
+        if "targets" in arguments:
+            raise ModelError("only `infer`, `map` and `explain` take `targets`")
         shared = {
             name: arguments[name]
             for name in ("do", "likelihood", "method", "seed", "threads", "ignore_unknown")
@@ -87,9 +87,7 @@ class Call:
 class Question:
     def __init__(self, compilations: Compilations, call: Call, may_be_impossible: bool = False) -> None:
         do, likelihood, variables = call.do or {}, call.likelihood or {}, compilations.plain.program.variables
-        forced = [
-            key if key in variables else variable_named(parse_event(str(key), "<do>"), variables).name for key in do
-        ]
+        forced = [key if key in variables else compilations.plain.elements("do", str(key))[0].name for key in do]
         if call.conditions:
             forced += [
                 setting.variable.name for setting in compilations.plain.conditions(call.conditions).interventions
@@ -97,14 +95,15 @@ class Question:
         self.call, self.scope = call, compilations.forcing(forced)
         supplied = Supplied(self.scope.program, call.data, call.ignore_unknown)
         fragments = [self.scope.conditions(call.conditions)] if call.conditions else []
-        by_element = [
-            supplied.elements,
-            *({key: given[key] for key in given if key not in variables} for given in (do, likelihood)),
-        ]
-        if any(by_element):
-            fragments.append(self.scope.elements(*by_element))
-        whole = ({key: given[key] for key in given if key in variables} for given in (do, likelihood))
-        self.graph: FactorGraph = bind(supplied, Evidence(tuple(fragments), *whole), may_be_impossible)
+        observed = self.scope.parts("data", supplied.elements, fragments)
+        evidence = Evidence(
+            fragments,
+            [part for part in observed if part.key not in supplied.overriding],
+            [part for part in observed if part.key in supplied.overriding],
+            self.scope.parts("do", do, fragments),
+            self.scope.parts("likelihood", likelihood, fragments),
+        )
+        self.graph: FactorGraph = bind(supplied, evidence, may_be_impossible)
 
     def _verified(self, fragment: Fragment) -> None:
         for check in fragment.checks:
@@ -125,10 +124,8 @@ class Question:
     def targets(self, written: str | Iterable[str] | None) -> list[Quantity] | None:
         if written is None:
             return None
-        return [
-            self.resolve(text)
-            for text in (written if isinstance(written, Iterable) and not isinstance(written, str) else [written])
-        ]
+        texts = written if isinstance(written, Iterable) and not isinstance(written, str) else [written]
+        return list({quantity.name: quantity for quantity in map(self.resolve, texts)}.values())
 
     def _law_for(self, node: Variable, text: str) -> Law:
         law, fragment = self.scope.proposal(node, text)
@@ -149,7 +146,8 @@ class Question:
     def infer(self, targets: list[Quantity] | None) -> Posterior:
         method, plan = self.choice(targets).plan()
         answer = plan.run()
-        assert isinstance(answer, Answer)
+        if not isinstance(answer, Answer):
+            raise _wrong_result(method, answer, "Answer")
         posterior = Posterior(answer, method, self.resolve, targets)
         if answer.faults and "draws" not in self.call.options:
             raise not_converged(posterior)
@@ -158,8 +156,13 @@ class Question:
     def maximise(self, targets: list[Quantity] | None) -> Assignment:
         method, plan = self.choice(targets, maximise=True).plan()
         best = plan.run()
-        assert isinstance(best, Maximum)
+        if not isinstance(best, Maximum):
+            raise _wrong_result(method, best, "Maximum")
         return Assignment(best.graph, best.values, best.log_joint, method, self.resolve)
+
+
+def _wrong_result(method: str, result: object, expected: str) -> Error:
+    return Error(f"the backend `{method}` gave a `{type(result).__name__}` in place of its `{expected}`")
 
 
 def not_converged(posterior: Posterior) -> NotConverged:

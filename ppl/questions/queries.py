@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.compiler.program import Tensor
 from ppl.compiler.values import pick_among
-from ppl.errors import Intractable, ModelError
+from ppl.errors import DataError, Intractable, ModelError
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Axis, Domain
 from ppl.ir.intervals import Intervals
@@ -81,6 +81,8 @@ def _together(question: Question, quantities: list[Quantity]) -> tuple[Quantity,
         f"the joint distribution of {count:,} values has over {MOST_JOINT_CELLS:,} cases",
         help="ask for each alone, or for the probability of an event",
     )
+    if not count:
+        raise DataError(f"`{name}` has no elements with this data, so there is no joint distribution")
     if count > 1000:
         raise too_large
     parts = [_as_finite(question, part) for quantity in quantities for part in _elements(question, quantity)]

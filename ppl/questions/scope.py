@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from ppl.compiler import evidence
 from ppl.compiler.compile import Compiler
-from ppl.compiler.program import Fragment, Variable
-from ppl.compiler.values import as_boolean, number
-from ppl.data.cells import as_label, as_numbers, is_gap
-from ppl.data.entries import is_nested, objects
+from ppl.compiler.program import Fragment, Tensor, Variable
+from ppl.compiler.values import as_boolean
+from ppl.data.parts import Part
 from ppl.distributions.laws import Law
-from ppl.errors import DataError, Span
+from ppl.errors import ModelError, did_you_mean, listing
 from ppl.ir import tree
+from ppl.ir.labels import show_name
 from ppl.results.posterior import Quantity
 from ppl.syntax.parser import parse_event
 from ppl.syntax.printer import print_expr
@@ -48,8 +46,9 @@ class Scope:
     def quantity(self, written: str | tree.Expr, as_event: bool = False) -> Compiled:
         if isinstance(written, str) and written in self.program.variables and not as_event:
             return Compiled(Quantity.of(self.program.variables[written]), Fragment())
+        # Equal trees may differ in spelling, as 1 and true do, and messages point into their own text.
         return self._once(
-            (written, as_event),
+            (written if isinstance(written, str) else (written, written.span), as_event),
             lambda: self._quantity(parse_event(written) if isinstance(written, str) else written, as_event),
         )
 
@@ -71,28 +70,39 @@ class Scope:
                 evidence.add_condition(expr, self.compiler.top_level(fragment), fragment, self.program.variables)
             return fragment
 
-        return self._once(exprs, make)
+        return self._once((exprs, *(expr.span for expr in exprs)), make)
 
-    def elements(self, observed: Mapping[str, Any], do: Mapping[str, Any], likelihood: Mapping[str, Any]) -> Fragment:
-        """Evidence under keys such as `x[3]`."""
-        fragment, variables = Fragment(), self.program.variables
-        context = self.compiler.top_level(fragment)
-        for given, settings in ((observed, fragment.observations), (do, fragment.interventions), (likelihood, None)):
-            for key, value in given.items():
-                target = parse_event(str(key), "<data>")
-                variable = evidence.variable_named(target, variables)
-                if (
-                    not is_nested(value)
-                    and is_gap(value)
-                    and value not in ((variable.domain and variable.domain.members) or ())
-                ):
-                    continue
-                literal = _literal(value, target.span, variable if settings is not None else None)
-                if settings is None:
-                    evidence.add_likelihood(target, number(literal, context), literal, context, fragment)
-                else:
-                    settings.append(evidence.setting(target, literal, context, variables))
-        return fragment
+    def parts(self, argument: str, given: Mapping[str, Any], fragments: list[Fragment]) -> list[Part]:
+        """Evidence under names, or keys such as `x[3]`. What must be checked of subscripts is added to `fragments`."""
+        parts = []
+        for key, value in given.items():
+            variable, addresses = self.program.variables.get(key), None
+            if variable is None:
+                variable, addresses, fragment = self.elements(argument, str(key))
+                fragments.append(fragment)
+            if variable.role in ("data", "param"):
+                fault = "cannot be given element by element" if argument == "data" else f"has no place in `{argument}`"
+                raise ModelError(f"{variable} is an input, so it {fault}", help="give its whole value in the data")
+            if value is not None:
+                parts.append(Part(str(key), variable, addresses, value))
+        return parts
+
+    def elements(self, argument: str, key: str) -> tuple[Variable, Tensor, Fragment]:
+        """The variable and the addresses that a key names."""
+
+        def make() -> tuple[Variable, Tensor, Fragment]:
+            fragment, variables = Fragment(), self.program.variables
+            if not key.rstrip().endswith(("]", "`")):
+                cure = did_you_mean(key, variables, f"the model has {listing(variables)}")
+                raise ModelError(f"`{argument}` has `{key}`, which names nothing in the model", help=cure)
+            # A key needs no backticks round an odd name.
+            name, bracket, rest = key.partition("[")
+            text = show_name(name) + bracket + rest if name in variables else key
+            target = parse_event(text, f"<{argument}>")
+            variable = evidence.variable_named(target, variables)
+            return variable, evidence.elements(target, variable, self.compiler.top_level(fragment)), fragment
+
+        return self._once((argument, key), make)
 
     def proposal(self, node: Variable, text: str) -> tuple[Law, Fragment]:
         def make() -> tuple[Law, Fragment]:
@@ -100,18 +110,3 @@ class Scope:
             return self.compiler.law_for(node.name, parse_event(text, "<proposal>"), fragment), fragment
 
         return self._once((node, text), make)
-
-
-def _literal(value: Any, span: Span, variable: Variable | None) -> tree.Expr:
-    """A Python value as the language would write it."""
-    if is_nested(value):
-        return tree.ArrayLiteral(tuple(_literal(item, span, variable) for item in value), span=span)
-    domain = variable.domain if variable else None
-    if domain and (domain.first is None or not isinstance(value, str)):
-        return tree.Literal(
-            value if value in (domain.members or ()) and isinstance(value, str) else as_label(value, True), span=span
-        )
-    found = float(as_numbers(objects([value]))[0])
-    if not np.isfinite(found):
-        raise DataError(f"the value of `{span.text}` must be a number, not {value!r}")
-    return tree.Literal(found, span=span)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch, any_in_piece
+from ppl.distributions.laws import Censored, Law
 from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError
-from ppl.factors.barren import without_barren
 from ppl.factors.forward import draw_forward
 from ppl.factors.graph import FactorGraph
 from ppl.ir.operations import Numbers
+from ppl.ir.reads import INSTANCE
+from ppl.ir.terms import FALSE
 from ppl.questions.asking import Question, not_converged
 from ppl.results.arranging import arrange, as_written
 from ppl.results.posterior import Quantity
@@ -43,8 +46,10 @@ def draw(question: Question, n: int) -> Batch:
         wanted = {
             node.stored: any_in_piece(graph.store, node.stored, graph.unknown(node.stored)) for node in graph.latents
         }
-        draw_forward(batch, wanted, rng)
-        return batch
+        # Parents that give a node impossible arguments are evidence of a kind, which only inference can weigh.
+        with suppress(ModelError):
+            draw_forward(batch, wanted, rng)
+            return batch
     targets = [Quantity.of(node) for node in graph.latents]
     posterior = question.infer(targets)
     if not posterior.exact and "draws" not in call.options and n > 400:
@@ -61,14 +66,28 @@ def draw(question: Question, n: int) -> Batch:
 
 
 def _is_forward(graph: FactorGraph) -> bool:
-    pruned = without_barren(graph)
-    if pruned.latents:
+    """Whether each unknown has a distribution of its own, and nothing that is known depends on one."""
+    if not all(node.law and _is_generative(node.law) for node in graph.latents):
         return False
-    batch = Batch(graph.store, 1)
+    batch, fixed = Batch(graph.store, 1), []
     for factor in graph.factors:
-        for place in np.flatnonzero(pruned.log_densities(factor, batch)[:, 0] == -np.inf)[:1]:
-            raise ImpossibleEvidence(f"{pruned.describe(factor, place)} is impossible", factor.span)
+        points = graph.instances(factor)
+        places = np.arange(len(points))
+        if factor.owner:
+            array = factor.owner.stored
+            places = places[any_in_piece(graph.store, array, ~graph.unknown(array))[points.indices[INSTANCE]]]
+        if graph.scope(factor.term, points.select(places))[1].size:
+            return False
+        fixed.append((factor, places, points.select(places)))
+    for factor, places, points in fixed:
+        for place in places[~(batch.table(factor.term, points)[:, 0] > -np.inf)][:1]:
+            raise ImpossibleEvidence(f"{graph.describe(factor, place)} is impossible, given the evidence", factor.span)
     return True
+
+
+def _is_generative(law: Law) -> bool:
+    flags = [flag for part in law.parts() if isinstance(part, Censored) for flag in (part.left, part.right)]
+    return law.is_proper and all(flag is FALSE for flag in flags)
 
 
 def simulated_elements(batch: Batch) -> Iterator[tuple[Variable, Numbers]]:

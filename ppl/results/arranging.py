@@ -10,9 +10,9 @@ import numpy as np
 
 from ppl.compiler.program import Tensor
 from ppl.data.entries import objects
+from ppl.data.placing import show_part
 from ppl.data.store import Store
 from ppl.ir.arrays import Axis
-from ppl.ir.labels import show_element
 from ppl.ir.operations import Numbers
 
 
@@ -40,10 +40,10 @@ def arrange(flat: Numbers, axes: tuple[Axis, ...], store: Store, leading: int = 
 def as_written(values: Numbers, value: Tensor, store: Store) -> Numbers:
     """Stored numbers as the labels, Booleans or integers that they stand for."""
     if value.domain is None:
-        return values if value.term.kind == "real" else values.astype(np.int64)
+        return values.astype(np.float64 if value.term.kind == "real" else np.int64, copy=False)
     members = list(store.members(value.domain))
-    labels = np.array(members) if len(set(map(type, members))) == 1 else objects(members)
-    return labels[values.astype(np.intp)]  # type: ignore[no-any-return]
+    labels: Numbers = np.array(members) if len(set(map(type, members))) == 1 else objects(members)
+    return labels.take(values.astype(np.intp))
 
 
 def element_names(name: str, axes: tuple[Axis, ...], store: Store, addresses: Numbers) -> list[str]:
@@ -58,4 +58,4 @@ def element_names(name: str, axes: tuple[Axis, ...], store: Store, addresses: Nu
             columns.append((points.full(domain.first) + positions).tolist())
         else:
             columns.append(list(map(store.members(domain).__getitem__, positions.tolist())))
-    return [show_element(name, labels) for labels in zip(*columns)] if axes else [name] * len(addresses)
+    return [show_part(name, labels) for labels in zip(*columns)] if axes else [name] * len(addresses)

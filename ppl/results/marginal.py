@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,7 +38,8 @@ class Estimates:
             return None if array is None else array[addresses]
 
         moments = self.moments and (self.moments[0][addresses], self.moments[1][addresses])
-        diagnostics = self.diagnostics and self.diagnostics._make(field[addresses] for field in self.diagnostics)
+        found = self.diagnostics
+        diagnostics = None if found is None else type(found)(*(field[addresses] for field in found))
         return replace(self, probs=part(self.probs), draws=part(self.draws), moments=moments, diagnostics=diagnostics)
 
 
@@ -47,19 +49,20 @@ class Marginal:
     def __init__(self, name: str, value: Tensor, store: Store, estimates: Estimates) -> None:
         self.name, self.value, self.store, self.estimates = name, value, store, estimates
 
-    def _arranged(self, flat: Numbers, leading: int = 0) -> Any:
-        return arrange(flat, self.value.axes, self.store, leading)
+    def _arranged(self, flat: Numbers) -> Any:
+        """A copy, since later answers may be made from the same array."""
+        return arrange(flat.copy(), self.value.axes, self.store)
 
     @property
     def is_numeric(self) -> bool:
         return self.value.domain is None or not any(isinstance(state, str) for state in self.states)
 
-    @cached_property
+    @property
     def states(self) -> list[Any]:
         """The values that the last axis of `probs` stands for."""
         if self.value.domain:
             return list(self.store.members(self.value.domain))
-        return as_written(self._table[1], self.value, self.store).tolist()  # type: ignore[no-any-return]
+        return list(as_written(self._table[1], self.value, self.store).tolist())
 
     @property
     def probs(self) -> Any:
@@ -99,17 +102,26 @@ class Marginal:
 
     @cached_property
     def draws(self) -> Any:
-        """With axes (chain, draw, the variable's axes...)."""
-        return self._arranged(as_written(self._draws, self.value, self.store), leading=2)
+        """With axes (chain, draw, the variable's axes...). Read-only, as it may be too large to copy."""
+        draws = as_written(self._draws, self.value, self.store).view()
+        draws.flags.writeable = False
+        return arrange(draws, self.value.axes, self.store, leading=2)
 
     def flat_quantile(self, level: float) -> Numbers:
         if self.estimates.draws is None and self.estimates.probs is not None:
-            return np.array(self.states)[(self.estimates.probs.cumsum(axis=1) < level - 1e-12).sum(axis=1)]  # type: ignore[no-any-return]
+            # The least value with this much probability at or below it, in numerical order.
+            states = np.array(self.states)
+            order = states.argsort()
+            below = self.estimates.probs[:, order].cumsum(axis=1)
+            found: Numbers = states[order][((below < level - 1e-9) | (below == 0)).sum(axis=1)]
+            return found
         return np.quantile(as_written(self._draws, self.value, self.store).astype(float), level, axis=(1, 2))
 
     def quantile(self, level: float) -> Any:
-        if not self.is_numeric or not 0 <= level <= 1:
-            raise ModelError(f"a quantile needs numbers and a level from 0 to 1, unlike `{self.name}` at {level}")
+        if not self.is_numeric:
+            raise ModelError(f"the values of `{self.name}` are labels, which have no quantiles", help="use `probs`")
+        if not isinstance(level, Real) or not 0 <= float(level) <= 1:
+            raise ModelError(f"a quantile's level is a number from 0 to 1, not {level!r}")
         return self._arranged(self.flat_quantile(level))
 
     @cached_property

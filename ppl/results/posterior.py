@@ -99,7 +99,7 @@ class Posterior:
         return Marginal(quantity.name, quantity.value, self.answer.graph.store, self.answer.estimate(quantity))
 
     def __getitem__(self, text: str) -> Marginal:
-        if text not in self._marginals:
+        if not isinstance(text, str) or text not in self._marginals:
             self._marginals[text] = self.marginal(self._resolve(text))
         return self._marginals[text]
 
@@ -167,7 +167,7 @@ class Assignment(Mapping[str, Any]):
     def __getitem__(self, text: str) -> Any:
         """A name, an element or any expression."""
         quantity = self._resolve(text)
-        return arrange(self.flat(quantity), quantity.value.axes, self.graph.store)
+        return arrange(self.flat(quantity).copy(), quantity.value.axes, self.graph.store)
 
     def flat(self, quantity: Quantity) -> Numbers:
         store, value = self.graph.store, quantity.value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,6 +44,7 @@ def tally(draws: Numbers, value: Tensor, graph: FactorGraph) -> tuple[Numbers, N
     low, high = (
         graph.store.limits(value.term.value) if value.term.op == "load" and value.term.is_random else (0, np.inf)
     )
+    values: Numbers
     if value.domain:
         values = np.arange(len(graph.store.members(value.domain)))
     else:
@@ -89,21 +90,25 @@ class SampledAnswer(Answer):
         if record:
             return self._whole(record)
         points, term = store.instances(value.axes), value.term
-        if term.op == "load" and term.value in self._nodes and not term.args[0].is_random:
-            if self._nodes[term.value].draws is None:
-                return self._whole(self._nodes[term.value]).select(points.full(term.args[0]))
+        summarised = self._nodes.get(term.value) if term.op == "load" and not term.args[0].is_random else None
+        if summarised and summarised.draws is None:
+            return self._whole(summarised).select(points.full(term.args[0]))
         if not any(store.hidden(array).any() for array in self._nodes_in(value)):
             draws = np.broadcast_to(Batch(store, 1).table(term, points)[:, :, None], (len(points), *self.shape))
-            return Estimates(
-                *tally(draws[:, :1, :1], value, self.graph) or (None, None),
-                (draws[:, 0, 0].astype(float), np.zeros(len(points))),
-                draws,
-            )
+            probs, values = tally(draws[:, :1, :1], value, self.graph) or (None, None)
+            return Estimates(probs, values, (draws[:, 0, 0].astype(float), np.zeros(len(points))), draws)
         if len(points) * self.shape[0] * self.shape[1] > MOST_DRAWS:
             raise Intractable(f"the draws of `{quantity.name}` would not fit in memory", help="ask for part of it")
+        for element in self.graph.scope(term, points, self._unrecorded)[1][:1]:
+            message = f"nothing was kept of `{self.graph.element_name(element)}`"
+            raise ModelError(message, help="name it, or what you want of it, in `targets`")
         draws = self._batch(self._nodes_in(value), slice(None)).table(term, points).reshape(len(points), *self.shape)
         moments = draws.mean(axis=(1, 2)), draws.std(axis=(1, 2), ddof=int(draws[:1].size > 1))
-        return Estimates(*tally(draws, value, self.graph) or (None, None), moments, draws)
+        probs, values = tally(draws, value, self.graph) or (None, None)
+        return Estimates(probs, values, moments, draws)
+
+    def _unrecorded(self, array: Array) -> Numbers:
+        return self.graph.store.hidden(array) & (array not in self._nodes)
 
     def _nodes_in(self, value: Tensor) -> list[Array]:
         return [*(array for array in arrays_in(value.term) if not array.is_derived), *self.graph.sources(value.term)]
@@ -125,8 +130,9 @@ class SampledAnswer(Answer):
             is_complete = table and np.isin(seen[~np.isnan(seen)], table[1]).all()
             table = (spread(seen[:, None] == table[1], table[0]), table[1]) if table and is_complete else None
         table = table or (None if draws is None else tally(draws, value, self.graph))
-        estimates = Estimates(*table or (None, None), (found.mean, found.sd), draws, found)
-        return replace(estimates, excuse="only its summaries were kept; name it in `targets`")
+        probs, values = table or (None, None)
+        excuse = "only its summaries were kept; name it in `targets`"
+        return Estimates(probs, values, (found.mean, found.sd), draws, found, excuse)
 
     def _batch(self, arrays: Sequence[Array], which: Numbers | slice) -> Batch:
         store, values = self.graph.store, {}

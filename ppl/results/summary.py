@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 40
 _MOST_STATES = 12
+_FORMS = {"sd": ".4g", "mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 _LEVELS = {"5%": 0.05, "95%": 0.95}
 
 
@@ -83,14 +84,17 @@ def _rows(marginal: Marginal, addresses: Numbers | None) -> Iterator[dict[str, A
     addresses = np.arange(store.count(axes)) if addresses is None else addresses
     part = type(marginal)(marginal.name, marginal.value, store, marginal.estimates.select(addresses))
     estimates, columns = part.estimates, {}
-    is_listed = estimates.probs is not None and (not part.is_numeric or len(part.states) <= _MOST_STATES)
-    if estimates.probs is not None and is_listed:
-        columns["probs"] = [dict(zip(part.states, row)) for row in estimates.probs.tolist()]
+    is_sampled = estimates.diagnostics is not None or estimates.draws is not None
+    # A sampler's plain numbers are only those that it happened to visit.
+    has_table = estimates.probs is not None and (part.value.domain is not None or not is_sampled)
+    if estimates.probs is not None and has_table and (not part.is_numeric or len(part.states) <= _MOST_STATES):
+        states = part.states
+        columns["probs"] = [dict(zip(states, row)) for row in estimates.probs.tolist()]
     else:
         columns["mean"], columns["sd"] = (values.tolist() for values in part.flat_moments)
         if estimates.draws is not None or estimates.probs is not None:
             columns |= {name: part.flat_quantile(level).tolist() for name, level in _LEVELS.items()}
-    if estimates.diagnostics or estimates.draws is not None:
+    if is_sampled:
         names = (
             ("ess_bulk", "ess_tail", "r_hat") if marginal.value.domain else ("mcse", "ess_bulk", "ess_tail", "r_hat")
         )
@@ -109,9 +113,7 @@ def _cells(row: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
         cells |= {f" {show_label(state)}": show_chance(chance) for state, chance in probs.items()}
     for column, value in row.items():
         if column not in ("name", "probs"):
-            form = (
-                ".0f" if column.startswith("ess") else {"r_hat": ".3f", "mcse": ".2g"}.get(column, f".{_digits(row)}g")
-            )
+            form = _FORMS.get(column, f".{_digits(row)}g")
             cells[column] = "-" if math.isnan(value) else format(value, form)
     return ("", *cells), [row["name"], *cells.values()]
 
