@@ -220,7 +220,9 @@ def node_type(heading: Heading, context: Context, table: Tensor | None = None) -
     target = Target(f"`{heading.name}`", heading.own, heading.domain)
     law = law_of(expr, context, target)
     if heading.domain:
-        return NodeType(target.axes, "category", heading.domain, _over_domain(law, heading, expr, context))
+        return NodeType(
+            target.axes, "category", heading.domain, _over_domain(law, heading, expr, context.over(target.axes))
+        )
     if not law.is_proper and named in _FLAT_OVER and isinstance(law, Basic):
         law = replace(law, family=replace(law.family, support=_FLAT_OVER[named], is_vector=named == "simplex"))
     if named:
@@ -245,7 +247,7 @@ def _over_domain(law: Law, heading: Heading, expr: tree.Expr, context: Context) 
     if not law.is_discrete or domain.first is None or typed_bounds(high)[0] == math.inf:
         raise ModelError(message, expr.span, cure)
     is_same = low.equals(domain.first) & high.equals(domain.first + domain.size - 1)
-    context.over(heading.own).check(is_same, verbatim(message), expr.span, help=cure)
+    context.check(is_same, verbatim(message), expr.span, help=cure)
     return law
 
 

@@ -129,6 +129,15 @@ class Outline:
                 cycle = find_cycle(group, needs.__getitem__) or find_cycle(fixed, uses.__getitem__)
                 if cycle:
                     raise cycle_error(cycle, self.entries[cycle[0]].statement.name)
+                for name in group:
+                    self._refuse_heading_in(members, name)
+
+    def _refuse_heading_in(self, group: set[str], name: str) -> None:
+        entry = self.entries[name]
+        for other in self._names(entry.heading()):
+            if other in group:
+                message = f"the axes or the type of `{name}` depend on `{other}`, which depends on `{name}`"
+                raise ModelError(message, entry.statement.name.span, "use a domain or an input for them")
 
     def groups(self) -> list[list[str]]:
         """The names, each group after those that it uses. Those in a group use each other."""
