@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 from unicodedata import category, east_asian_width
 
 _WIDEST_EXCERPT = 140
@@ -99,9 +103,18 @@ class NotConverged(Error):
         self.posterior = posterior
 
 
-def too_deep() -> ModelError:
-    cure = "use a plate or `sum(i in D: ...)` in place of a very long expression or chain of `let`s"
-    return ModelError("the model or its data is nested too deeply", help=cure)
+def within_limits(verb: Callable[P, T]) -> Callable[P, T]:
+    """For what users call: input too deep for Python's stack becomes an `Error`."""
+
+    @wraps(verb)
+    def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return verb(*arguments, **keywords)
+        except RecursionError:
+            cure = "use a plate or `sum(i in D: ...)` in place of a very long expression or chain of `let`s"
+            raise ModelError("the model or its data is nested too deeply", help=cure) from None
+
+    return guarded
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

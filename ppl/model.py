@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from ppl import library
 from ppl.data.files import read_text
-from ppl.errors import Intractable, ModelError, Source, did_you_mean, too_deep
+from ppl.errors import ModelError, Source, did_you_mean, within_limits
 from ppl.ir import tree
 from ppl.questions import queries, simulation
 from ppl.questions.asking import Call, Compilations, Question
@@ -21,28 +20,13 @@ from ppl.saving import write_whole
 from ppl.syntax.parser import parse_model, parse_query
 from ppl.syntax.printer import print_model, print_query
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Targets = str | Iterable[str] | None
-
-
-def _within_limits(verb: Callable[P, T]) -> Callable[P, T]:
-    @wraps(verb)
-    def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
-        try:
-            return verb(*arguments, **keywords)
-        except RecursionError:
-            raise too_deep() from None
-        except MemoryError:
-            raise Intractable("out of memory", help="name fewer `targets`, or ask for fewer draws") from None
-
-    return guarded
 
 
 class Model:
     """Immutable. What one call compiles is reused by the next."""
 
-    @_within_limits
+    @within_limits
     def __init__(self, statements: tuple[tree.Statement, ...]) -> None:
         self._statements = statements
         self.compilations = Compilations(statements)
@@ -61,7 +45,7 @@ class Model:
     def __repr__(self) -> str:
         return self.to_pgm()
 
-    @_within_limits
+    @within_limits
     def to_pgm(self) -> str:
         """Text that parses back to an equal model. Comments are not kept."""
         return print_model(self._statements)
@@ -81,7 +65,7 @@ class Model:
     def graph(self) -> Graph:
         return Graph.of(self._statements)
 
-    @_within_limits
+    @within_limits
     def infer(
         self,
         data: Any = None,
@@ -98,32 +82,32 @@ class Model:
         question = Question(self.compilations, Call.of(data, shared | options))
         return question.infer(question.targets(targets))
 
-    @_within_limits
+    @within_limits
     def query(self, text: str, data: Any = None, **options: Any) -> Any:
         """A float for an event, and otherwise a distribution. The options are those of `infer`."""
         if not isinstance(text, str):
             raise ModelError('a query is text, such as "P(x | y = 1)"')
         return queries.answer(self.compilations, parse_query(text), Call.of(data, options), insist=True).value
 
-    @_within_limits
+    @within_limits
     def map(self, data: Any = None, targets: Targets = None, **options: Any) -> Assignment:
         """The jointly most probable values of the unknowns; with `targets`, of those, summing over the rest."""
         question = Question(self.compilations, Call.of(data, options))
         return question.maximise(question.targets(targets))
 
-    @_within_limits
+    @within_limits
     def log_joint(self, values: Any = None, do: Mapping[str, Any] | None = None, ignore_unknown: bool = False) -> float:
         """`values` gives every node, and any inputs."""
         call = Call(values, do, ignore_unknown=ignore_unknown)
         return simulation.log_joint(Question(self.compilations, call, may_be_impossible=True).graph)
 
-    @_within_limits
+    @within_limits
     def simulate(self, data: Any = None, n: int = 1, seed: int | None = None, **options: Any) -> dict[str, Any]:
         """`n` joint draws of every node and random `let`, given whatever `data` observes."""
         question = Question(self.compilations, Call.of(data, {"seed": seed, **options}))
         return simulation.simulated(simulation.draw(question, n))
 
-    @_within_limits
+    @within_limits
     def explain(self, data: Any = None, targets: Targets = None, **options: Any) -> Explanation:
         """What `infer` would do with these arguments, and why."""
         question = Question(self.compilations, Call.of(data, options))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import ppl
 from ppl.cli import commands
 from ppl.cli.bar import progress_bar
-from ppl.errors import too_deep
+from ppl.errors import within_limits
 
 _INTERRUPTED = 130
 
@@ -90,13 +90,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with progress_bar(sys.stderr):
-            options.command(options)
+            within_limits(options.command)(options)
         sys.stdout.flush()
     except ppl.Error as error:
         sys.stderr.write(error.render())
-        return 1
-    except RecursionError:
-        sys.stderr.write(too_deep().render())
         return 1
     except MemoryError:
         print("error: out of memory", file=sys.stderr)

@@ -27,11 +27,10 @@ from ppl.compiler.values import (
 )
 from ppl.distributions.catalogue import NAMES
 from ppl.distributions.discrete import softmax
-from ppl.distributions.laws import or_impossible
 from ppl.errors import ModelError, counted, did_you_mean
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Axis, axes_needed
-from ppl.ir.formulas import Vector, exp, finite_or_zero, floor, log, log1m
+from ppl.ir.formulas import Vector, exp, finite_or_zero, floor, log, log1m, or_impossible
 from ppl.ir.terms import IMPOSSIBLE, ONE, Term, apply, cast, choose, reduce, substitute
 
 _SAME_NAME = ("exp", "expm1", "log", "log1p", "abs", "sigmoid", "softplus", "lgamma", "erf")

@@ -198,6 +198,12 @@ class Program:
         return len(group) > 1 or group[0] in self.recipe(group[0])[1].arrays
 
     @cached_property
+    def fixed_lets(self) -> list[Array]:
+        """Those that depend on no node, each after those that it uses."""
+        arrays = (array for array in self.variable_of if array.is_derived and not array.is_random)
+        return sorted(arrays, key=lambda array: array.serial)
+
+    @cached_property
     def recursive_groups(self) -> list[list[Array]]:
         return [group for group in self.groups(self.variable_of) if self.is_recursive(group)]
 

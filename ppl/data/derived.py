@@ -81,7 +81,7 @@ def stages(store: Store, group: list[Array]) -> list[Stage]:
         cuts = np.flatnonzero(np.diff((depth * len(group) + owner)[order], prepend=-1, append=-1))
         return [(group[owner[order[a]]], order[a:b] - starts[owner[order[a]]]) for a, b in pairwise(cuts)]
 
-    return store.remember(group[0].memo, "stages", work)
+    return store.remember(group[0].memo, ("stages", *group), work)
 
 
 def _cycle(store: Store, group: list[Array], starts: Numbers, children: Numbers, parents: Numbers) -> ModelError:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -11,9 +10,11 @@ from ppl.compiler.program import Program, Setting, Tensor, Variable
 from ppl.data import placing
 from ppl.data.domains import LaidOut, OpenDomain, axes_along, axis_length, find_members
 from ppl.data.entries import Entry, Level, entry_of
+from ppl.data.reuse import Tracked
 from ppl.data.sources import Supplied
+from ppl.distributions.family import TINY
 from ppl.errors import DataError, ImpossibleEvidence, Intractable
-from ppl.ir.arrays import Array, Axis, Domain, Fact, Given, Members, Memo, RowStarts, axes_needed, loops_of
+from ppl.ir.arrays import Array, Axis, Domain, Fact, Given, Members, RowStarts, axes_needed, loops_of
 from ppl.ir.evaluate import MOST_POINTS, Indices, Points, gather
 from ppl.ir.intervals import Interval, Intervals
 from ppl.ir.labels import show_label, show_number
@@ -21,17 +22,15 @@ from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import Term
 
-T = TypeVar("T")
-_Key = tuple[str, Array]
 
-
-class Store:
+class Store(Tracked):
     """A node's values are doubles, NaN where it is hidden. Nothing that it hands out may be changed.
 
     `derive` works out a `let` or a matrix function that depends on no node.
     """
 
     def __init__(self, supplied: Supplied, derive: Callable[[Store, Array], Numbers]) -> None:
+        super().__init__()
         self.program: Program = supplied.program
         self.entries: dict[str, Entry] = dict(supplied.entries)
         for variable in self.program.variables.values():
@@ -45,11 +44,8 @@ class Store:
                 counts = Variable(name, "data", Tensor(sizes.axes, sizes.element), sizes.span, support="count")
                 self.hints.append((entry_of(name, supplied.domains[name], len(sizes.axes)), counts))
         self._supplied, self._derive = supplied, derive
-        self._known: dict[_Key, Numbers] = {}
         self._domains: dict[str, OpenDomain] = {}
-        self._logs: list[dict[_Key, Numbers]] = []
         self._observed: set[Array] = set()
-        self._verified: dict[_Key, Numbers] = {}
 
     def values(self, array: Array) -> Numbers:
         return array.constant if array.constant is not None else self._get("values", array)
@@ -61,47 +57,6 @@ class Store:
     def forced(self, array: Array) -> Numbers:
         """Which elements of a node an intervention sets."""
         return self._get("forced", array)
-
-    def _get(self, what: str, array: Array) -> Numbers:
-        found = self._known.get((what, array))
-        if found is None:
-            # What it is worked out from need not be logged, since it is itself compared.
-            outer, self._logs = self._logs, []
-            try:
-                found = self._known[what, array] = self._work_out(what, array)
-            finally:
-                self._logs = outer
-        if self._logs:
-            self._logs[-1][what, array] = found
-        return found
-
-    def remember(self, memo: Memo, key: Hashable, work: Callable[[], T]) -> T:
-        """`work()`, or its last result if every array that it read then is the same now."""
-        last = memo.get(key)
-        if last is None or not all(self._is_unchanged(*item) for item in last[0].items()):
-            self._logs.append({})
-            try:
-                result = work()
-            finally:
-                log = self._logs.pop()
-            last = memo[key] = log, result
-        if self._logs:
-            self._logs[-1].update(last[0])
-        found: T = last[1]
-        return found
-
-    def _is_unchanged(self, key: _Key, before: Numbers) -> bool:
-        if self._verified.get(key) is before:
-            return True
-        outer, self._logs = self._logs, []
-        try:
-            now = self._get(*key)
-        finally:
-            self._logs = outer
-        if now is not before and now.tobytes() != before.tobytes():
-            return False
-        self._verified[key] = before
-        return True
 
     def _work_out(self, what: str, array: Array) -> Numbers:
         source = array.source
@@ -171,9 +126,7 @@ class Store:
             self._known["forced", array] = self.forced(array) | ~np.isnan(values)
         if before is not None:
             for address in np.flatnonzero(np.abs(before - values) > 0)[:1]:
-                name = self.element_name(variable.name, variable.axes, address)
-                first, second = (self._shown(variable, side[address]) for side in (before, values))
-                raise ImpossibleEvidence(f"`{name}` is given two different values, {first} and {second}")
+                raise self._conflict(variable, address, before[address], values[address])
             values = np.where(np.isnan(values), before, values)
         self._known["values", array] = values
         self._known.pop(("hidden", array), None)
@@ -184,13 +137,18 @@ class Store:
         if ("values", array) in self._known:
             self._known["values", array] = np.where(mask, np.nan, self._known["values", array])
 
-    def _shown(self, variable: Variable, value: float) -> str:
-        return show_label(self.members(variable.domain)[int(value)]) if variable.domain else show_number(value)
+    def _conflict(self, variable: Variable, address: int, *values: float) -> ImpossibleEvidence:
+        name, domain = self.element_name(variable.name, variable.axes, address), variable.domain
+        shown = (show_label(self.members(domain)[int(value)]) if domain else show_number(value) for value in values)
+        return ImpossibleEvidence(f"`{name}` is given two different values, {' and '.join(shown)}")
 
     def values_set_by(self, setting: Setting) -> Numbers:
         variable, points = setting.variable, self.instances(setting.axes)
         values = np.full(self.count(variable.axes), np.nan)
-        values[points.full(setting.address)] = points.full(setting.value)
+        addresses, given = points.full(setting.address), points.full(setting.value)
+        values[addresses] = given
+        for at in np.flatnonzero(np.abs(values[addresses] - given) > 0)[:1]:
+            raise self._conflict(variable, addresses[at], given[at], values[addresses[at]])
         if variable.domain:
             return values
         shape = tuple(np.diff(self.row_starts(variable.axes[: depth + 1])) for depth in range(len(variable.axes)))
@@ -291,10 +249,14 @@ class Store:
         if not array.is_random:
             values = self.values(array)
             low, high = (end.reduce(values) if values.size else 0 for end in (np.fmin, np.fmax))
-        elif array.is_derived or self.hidden(array).all():
-            return np.asarray(self.limits(array)[0], dtype=float), np.asarray(self.limits(array)[1], dtype=float)
         else:
-            values, (low, high) = self.values(array), self.limits(array)
+            low, high = self.limits(array)
+            if array.kind == "real" and not array.is_derived and low >= 0:
+                # A positive unknown is never drawn as zero or infinity.
+                low, high = max(low, TINY), min(high, 1 / TINY)
+            if array.is_derived or self.hidden(array).all():
+                return np.asarray(low, dtype=float), np.asarray(high, dtype=float)
+            values = self.values(array)
         seen = gather(values, np.nan_to_num(first, posinf=0, neginf=0).astype(np.int64)).astype(np.float64)
         is_known = is_exact & ~np.isnan(seen)
         return np.where(is_known, seen, low), np.where(is_known, seen, high)

@@ -26,9 +26,9 @@ from ppl.ir.formulas import (
     log_sum_exp,
     maximum,
     minimum,
+    or_impossible,
     require,
 )
-from ppl.ir.formulas import or_impossible as or_impossible
 from ppl.ir.intervals import typed_bounds
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import FALSE, IMPOSSIBLE, TRUE, Term, choose, const

@@ -57,6 +57,9 @@ def bind(supplied: Supplied, evidence: Evidence, may_be_impossible: bool = False
         is_fixed = not (check.axes or check.observed or check.holds.is_random or check.guard.is_random)
         if is_fixed and not _reads_gap(store, check):
             verify(store, check)
+    # In order, so that a long chain of them needs no deep recursion.
+    for array in program.fixed_lets:
+        store.values(array)
     added = _set_evidence(store, [*store.entries.values(), *repeats], fragments, evidence)
     extra = (*(factor for fragment in evidence.fragments for factor in fragment.factors), *added)
     graph = FactorGraph(store, (*program.body.factors, *extra), _memo_for(program, extra))

@@ -14,7 +14,7 @@ from ppl.compiler.compile import Compiler
 from ppl.compiler.program import Fragment, Variable
 from ppl.data.sources import Supplied
 from ppl.distributions.laws import Law
-from ppl.errors import Error, ModelError, NotConverged, counted
+from ppl.errors import Error, ModelError, NotConverged, counted, within_limits
 from ppl.factors.binding import Evidence, bind, check_without_data
 from ppl.factors.checks import refuse_gaps, verify
 from ppl.factors.graph import FactorGraph
@@ -116,6 +116,7 @@ class Question:
             refuse_gaps(self.graph.store, [(quantity.value.axes, quantity.value.term)])
         return quantity
 
+    @within_limits
     def resolve(self, text: str, as_event: bool = False) -> Quantity:
         if not isinstance(text, str):
             raise ModelError(f"expected a name or an expression in a string, not {text!r}")

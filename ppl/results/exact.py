@@ -129,7 +129,7 @@ class ExactAnswer(Answer):
             return self._infinite_node(node)
         low, high = graph.store.limits(array)
         values = np.arange(low, high + 1)
-        if unknown.all():
+        if unknown.size and unknown.all():
             return Estimates(self.marginals(node, values.size), values)
         probs = (seen[:, None] == values).astype(float)
         if unknown.any():

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.compiler.program import Tensor, Variable
 from ppl.data.derived import Batch
-from ppl.errors import Intractable, ModelError
+from ppl.errors import Intractable, ModelError, within_limits
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import BOOL, Array
 from ppl.ir.operations import Numbers
@@ -95,6 +95,7 @@ class Posterior:
             raise Intractable(f"`{self.method}` does not give the evidence", help="use an exact method")
         return self.answer.log_evidence
 
+    @within_limits
     def marginal(self, quantity: Quantity) -> Marginal:
         return Marginal(quantity.name, quantity.value, self.answer.graph.store, self.answer.estimate(quantity))
 
@@ -169,6 +170,7 @@ class Assignment(Mapping[str, Any]):
         quantity = self._resolve(text)
         return arrange(self.flat(quantity).copy(), quantity.value.axes, self.graph.store)
 
+    @within_limits
     def flat(self, quantity: Quantity) -> Numbers:
         store, value = self.graph.store, quantity.value
         if quantity.node in self._values and not np.isnan(self._values[quantity.node]).any():

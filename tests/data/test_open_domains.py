@@ -106,9 +106,7 @@ def test_data_replaces_defaults_and_starts():
     assert model.infer({"K": 3, "p": 0.4})["x"].mean == pytest.approx([0.4] * 3)
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param("enumerate", marks=pytest.mark.xfail(reason="no exact marginal of an empty node")), "gibbs"]
-)
+@pytest.mark.parametrize("method", ["enumerate", "gibbs"])
 def test_an_empty_plate(method):
     post = HOMES.infer({"counties": 1, "county": [], "y": []}, method=method, seed=0)
     assert post["a"].mean == pytest.approx([0.5], abs=0.05)

@@ -22,7 +22,8 @@ STRUCTURES = {
         plate g in 3 { node m[g] ~ Normal(0, s); plate i in size[g] { node x[g, i] ~ Normal(m[g], s) } }
         node seen ~ Bernoulli(logit = sum(x) - 1)""",
     "triangular dependence": """
-        plate i in 4 { node x[i] ~ Normal(sum(j in i: x[j]) / 2, 1) }; node seen ~ Bernoulli(logit = 2 * x[3] - x[0])""",
+        plate i in 4 { node x[i] ~ Normal(sum(j in i: x[j]) / 2, 1) }
+        node seen ~ Bernoulli(logit = 2 * x[3] - x[0])""",
     "two arrays that lean on each other": """
         plate t in 3 {
           node a[t] ~ Normal(if first(t) then 0 else b[t - 1], 1); node b[t] ~ Bernoulli(logit = a[t])

@@ -9,8 +9,9 @@ from ppl.backends.mcmc import code
 from ppl.backends.mcmc.kernels import frame, walks
 from ppl.backends.mcmc.neighbours import Units
 from ppl.backends.mcmc.steps import Field, Step, coordinate_range, step_for
-from ppl.distributions.laws import Censored, Law, or_impossible
+from ppl.distributions.laws import Censored, Law
 from ppl.errors import ModelError
+from ppl.ir.formulas import or_impossible
 from ppl.ir.terms import Term, cast, load, substitute
 from ppl.native.statements import OUT, Function
 

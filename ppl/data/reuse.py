@@ -1,0 +1,81 @@
+"""Keeping an analysis from one call to the next, for as long as the arrays that it read stay the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from ppl.ir.arrays import Array, Memo
+from ppl.ir.operations import Numbers
+
+T = TypeVar("T")
+# Something about an array, such as its values or which of them are hidden.
+Key = tuple[str, Array]
+
+
+class _Analysis:
+    def __init__(self) -> None:
+        self.reads: dict[Key, Numbers] = {}
+        self.uses: dict[_Analysis, None] = {}
+        self.result: Any = None
+
+
+class Tracked:
+    """Arrays that are worked out once each, and whose readers are noted."""
+
+    def __init__(self) -> None:
+        self._known: dict[Key, Numbers] = {}
+        self._reader: _Analysis | None = None
+        # What has been found to hold for this data.
+        self._current: set[_Analysis] = set()
+        self._same: dict[Key, Numbers] = {}
+
+    def _work_out(self, what: str, array: Array) -> Numbers:
+        raise NotImplementedError
+
+    def _as(self, reader: _Analysis | None, work: Callable[[], T]) -> T:
+        outer, self._reader = self._reader, reader
+        try:
+            return work()
+        finally:
+            self._reader = outer
+
+    def _fetch(self, key: Key) -> Numbers:
+        found = self._known.get(key)
+        if found is None:
+            # What it is worked out from need not be noted, since it is itself compared.
+            found = self._known[key] = self._as(None, lambda: self._work_out(*key))
+        return found
+
+    def _get(self, what: str, array: Array) -> Numbers:
+        found = self._fetch((what, array))
+        if self._reader:
+            self._reader.reads[what, array] = found
+        return found
+
+    def remember(self, memo: Memo, key: Hashable, work: Callable[[], T]) -> T:
+        """`work()`, or its last result if every array that it read then is the same now."""
+        analysis: _Analysis | None = memo.get(key)
+        if analysis is None or not self._holds(analysis):
+            analysis = _Analysis()
+            analysis.result = self._as(analysis, work)
+            memo[key] = analysis
+            self._current.add(analysis)
+        if self._reader:
+            self._reader.uses[analysis] = None
+        result: T = analysis.result
+        return result
+
+    def _holds(self, analysis: _Analysis) -> bool:
+        if analysis in self._current:
+            return True
+        for key, before in analysis.reads.items():
+            if self._same.get(key) is not before:
+                now = self._fetch(key)
+                if now is not before and now.tobytes() != before.tobytes():
+                    return False
+                self._same[key] = before
+        if not all(map(self._holds, analysis.uses)):
+            return False
+        self._current.add(analysis)
+        return True
