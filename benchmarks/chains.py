@@ -15,13 +15,14 @@ GENOME_TABLES = {
     "transition": np.array([[0.9998, 0.0002], [0.0002, 0.9998]]),
     "emission": np.array([[0.22, 0.27, 0.31, 0.2], [0.27, 0.21, 0.2, 0.32]]),
 }
-REPEATS = 31
+# The two libraries take turns. The first call of a turn finds the processor's caches full of the other one.
+TURNS, CALLS = 15, 7
 
 
 def timed(call, *arguments):
     started = time.process_time()
-    result = call(*arguments)
-    return result, time.process_time() - started
+    call(*arguments)
+    return time.process_time() - started
 
 
 def compare(title, tables, codes, as_letters=False):
@@ -40,24 +41,28 @@ def compare(title, tables, codes, as_letters=False):
         return best.log_joint, best["state"]
 
     for task, mine, theirs in (("smoothing", smooth, peer.score_samples), ("Viterbi", decode, peer.decode)):
-        seconds = []
-        for shift in range(REPEATS):
-            sequence = np.roll(codes, 1000 * shift)
-            (found, own), (expected, other) = (
-                timed(mine, LETTERS[sequence] if as_letters else sequence),
-                timed(theirs, sequence[:, None]),
-            )
-            np.testing.assert_allclose(found[0], expected[0], rtol=1e-10)
-            if task == "smoothing":
-                np.testing.assert_allclose(found[1], expected[1], atol=1e-9)
-            seconds.append((own, other))
-        own, other = map(median, zip(*seconds[1:]))
-        yield title, task, f"{own * 1e3:.2f}", f"{other * 1e3:.2f}", f"{other / own:.1f}"
+        own, other = [], []
+        for turn in range(TURNS):
+            sequences = [np.roll(codes, 100 * (turn * CALLS + call)) for call in range(CALLS)]
+            own += [timed(mine, LETTERS[sequence] if as_letters else sequence) for sequence in sequences]
+            other += [timed(theirs, sequence[:, None]) for sequence in sequences]
+        found, expected = mine(LETTERS[codes] if as_letters else codes), theirs(codes[:, None])
+        np.testing.assert_allclose(found[0], expected[0], rtol=1e-10)
+        if task == "smoothing":
+            np.testing.assert_allclose(found[1], expected[1], atol=1e-9)
+        ratios = median(other) / median(own), median(other[::CALLS]) / median(own[::CALLS])
+        yield (
+            title,
+            task,
+            f"{median(own) * 1e3:.2f}",
+            f"{median(other) * 1e3:.2f}",
+            *(f"{ratio:.1f}" for ratio in ratios),
+        )
 
 
 def rows(folder):
-    yield "sequence", "task", "ppl, ms", "hmmlearn, ms", "ratio"
-    yield ("---",) * 5
+    yield "sequence", "task", "ppl, ms", "hmmlearn, ms", "ratio", "ratio, first of a turn"
+    yield ("---",) * 6
     genome = "".join((folder / "sequences/lambda_phage.fa").read_text().splitlines()[1:])
     codes = LETTERS.searchsorted(list(genome))
     yield from compare("lambda phage, 2 states", GENOME_TABLES, codes)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
+from unicodedata import category, east_asian_width
 
 P = ParamSpec("P")
 T = TypeVar("T")
-from unicodedata import category, east_asian_width
 
 _WIDEST_EXCERPT = 140
 
@@ -104,7 +104,7 @@ class NotConverged(Error):
 
 
 def within_limits(verb: Callable[P, T]) -> Callable[P, T]:
-    """For what users call: input too deep for Python's stack becomes an `Error`."""
+    """For what users call: running out of stack or of memory becomes an `Error`."""
 
     @wraps(verb)
     def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -113,6 +113,8 @@ def within_limits(verb: Callable[P, T]) -> Callable[P, T]:
         except RecursionError:
             cure = "use a plate or `sum(i in D: ...)` in place of a very long expression or chain of `let`s"
             raise ModelError("the model or its data is nested too deeply", help=cure) from None
+        except MemoryError:
+            raise Intractable("out of memory", help="name fewer `targets`, or ask for fewer draws") from None
 
     return guarded
 

@@ -95,9 +95,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ppl.Error as error:
         sys.stderr.write(error.render())
         return 1
-    except MemoryError:
-        print("error: out of memory", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED

@@ -16,6 +16,8 @@ from ppl.ir.operations import Numbers
 
 _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 
+_SMALL = 10_000
+
 
 @dataclass(frozen=True)
 class Level:
@@ -62,6 +64,13 @@ class Entry:
         if self.shape is None:
             return self.nesting
         return tuple(Level(np.full(int(np.prod(self.shape[:at])), size)) for at, size in enumerate(self.shape))
+
+    def content(self) -> tuple[object, ...] | None:
+        """Equal for entries that say the same; None unless it is a small array of numbers, in order."""
+        is_keyed = any(level.keys is not None or level.ranks is not None for level in self.nesting)
+        if is_keyed or self.cells.dtype.kind not in "biuf" or self.cells.size > _SMALL:
+            return None
+        return self.cells.dtype, self.cells.tobytes(), self.shape, [level.counts.tobytes() for level in self.nesting]
 
     def place(self, cell: int) -> str:
         """Where a cell of a table is, to follow its element's name."""

@@ -40,7 +40,9 @@ def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
         values = as_positions(entry.cells, layout.members(domain), entry.table is not None)
     else:
         values = as_numbers(entry.cells, entry.uses_decimal_comma)
-    for cell in np.flatnonzero(values == BAD if domain else _outside_type(values, variable))[:1]:
+    wrong = values == BAD if domain else _outside_type(values, variable)
+    if wrong.any():
+        cell = int(wrong.argmax())
         element = layout.element_name(variable.name, axes, cell if addresses is None else addresses[cell])
         found = entry.cells[cell : cell + 1].tolist()[0]
         raise _bad_value(f"`{element}`{entry.place(cell)}", found, values[cell], variable, layout)

@@ -82,7 +82,17 @@ class Store(Tracked):
 
     def _input(self, variable: Variable, source: Given) -> Numbers:
         if variable.name in self.entries:
-            return self.placed(self.entries[variable.name], variable)
+            entry = self.entries[variable.name]
+            if variable.domain or (content := entry.content()) is None:
+                return self.placed(entry, variable)
+            # Parameters usually stay the same while the evidence changes.
+            domains = (axis.domain.name or "" for axis in variable.axes if axis.domain.is_open)
+            orders = [self.open_domain(name).was_sorted for name in domains]
+            memo = variable.stored.memo
+            last = memo.get("given")
+            if last is None or last[0] != (content, orders):
+                last = memo["given"] = (content, orders), {}
+            return self.remember(last[1], "placed", lambda: self.placed(entry, variable))
         if source.default is not None:
             values = self.instances(variable.axes).full(source.default).astype(np.float64)
             return placing.conform(values, variable, self)

@@ -23,10 +23,11 @@ _TYPES = {
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
 
 
-def build(function: Callable[..., float], kinds: list[str], entry: str) -> bytes:
+def build(function: Callable[..., float], kinds: list[str], entry: str, keeps_order: bool) -> bytes:
     for helper in pointers.helpers:
         _register(helper)
-    compiled = numba.cfunc(types.float64(*(_TYPES[kind] for kind in kinds)), **_OPTIONS)(function)
+    options = _OPTIONS | {"fastmath": {"contract"}} if keeps_order else _OPTIONS
+    compiled = numba.cfunc(types.float64(*(_TYPES[kind] for kind in kinds)), **options)(function)
     text = compiled.inspect_llvm().replace(f'@"{compiled.native_name}"', f"@{entry}")
     return machine.compile_object(text.replace(f"@{compiled.native_name}", f"@{entry}"), [entry])
 

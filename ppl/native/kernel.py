@@ -31,9 +31,13 @@ _building = threading.Lock()
 
 
 class Kernel(Generic[P]):
-    """`variant` tells apart kernels that one factory makes with different constants."""
+    """`variant` tells apart kernels that one factory makes with different constants.
 
-    def __init__(self, function: Callable[P, float], variant: object = "") -> None:
+    Unless it `keeps_order`, its sums and products may be regrouped.
+    """
+
+    def __init__(self, function: Callable[P, float], variant: object = "", keeps_order: bool = False) -> None:
+        self.keeps_order = keeps_order
         self.function, self.name = function, f"{function.__module__}.{function.__name__}{variant}"
         self.kinds: list[str] = [kind for name, kind in function.__annotations__.items() if name != "return"]
         # Taken on import, or an edit made later would label the old code as the new.
@@ -72,7 +76,7 @@ class Kernel(Generic[P]):
             from ppl.native.building import build
 
             announce(f"compiling the `{self.function.__name__}` kernel for this machine, once")
-            code = build(self.function, self.kinds, ENTRY)
+            code = build(self.function, self.kinds, ENTRY, self.keeps_order)
             _write(path, code)
         library = machine.Library(code)
         return library, library.address(ENTRY)

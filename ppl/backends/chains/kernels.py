@@ -164,14 +164,15 @@ def spread_kernel(variant: Variant) -> Kernel[Any]:
                 inverse = 1 / (message if message > 0 else 1.0)
                 for j in range(k):
                     if mode == SCALED:
-                        own[j] += above[i] * (inverse * row[j] * belief[j])
+                        # With few values, what counts is how little has to wait for `above`.
+                        own[j] += above[i] * (inverse * row[j] * belief[j]) if width else above[i] * inverse * row[j]
                     elif above[i] > 0:
                         own[j] += above[i] * math.exp(row[j] + belief[j] - message)
             for j in range(k):
-                belief[j] = above[j] = own[j]
+                belief[j] = above[j] = own[j] * belief[j] if mode == SCALED and not width else own[j]
         return 0.0
 
-    return Kernel(spread, variant)
+    return Kernel(spread, variant, keeps_order=width > 0)
 
 
 @cache

@@ -46,17 +46,15 @@ class Unary(NamedTuple):
     which: Numbers
 
 
-def _all_tables(graph: FactorGraph, rank: int) -> list[tuple[int, Tables]]:
-    """Those over this many unknowns, each with the number of its layout."""
+def _all_tables(graph: FactorGraph, *ranks: int) -> list[tuple[int, Tables]]:
+    """Those over any of these numbers of unknowns, each with the number of its layout."""
     found, number = [], 0
     for factor in graph.factors:
         layouts = factor_layouts(graph, factor)
-        if any(len(layout.shape) == rank for layout in layouts):
-            found += [
-                (number + at, tables)
-                for at, tables in enumerate(factor_tables(graph, factor))
-                if len(layouts[at].shape) == rank
-            ]
+        wanted = [at for at, layout in enumerate(layouts) if len(layout.shape) in ranks]
+        if wanted:
+            tables = factor_tables(graph, factor)
+            found += [(number + at, tables[at]) for at in wanted]
         number += len(layouts)
     return found
 
@@ -110,10 +108,12 @@ class Passes:
     def __init__(self, graph: FactorGraph, forest: Forest) -> None:
         self.graph, self.forest, self.k = graph, forest, forest.width
         self.pairs = graph.remember("pairs", lambda: _pairs(graph))
-        self.constant = sum(float(tables.values[tables.which].sum()) for _, tables in _all_tables(graph, 0))
-        unary = [
-            Unary(forest.seats[at], *_lowered(tables.values), tables.which) for at, tables in _all_tables(graph, 1)
-        ]
+        self.constant, unary = 0.0, []
+        for at, (logs, which) in _all_tables(graph, 0, 1):
+            if logs.ndim == 1:
+                self.constant += float(logs[which].sum())
+            else:
+                unary.append(Unary(forest.seats[at], *_lowered(logs), which))
         self.unary = sorted(unary, key=lambda tables: not tables.seat.is_whole)
 
     def _variant(self, mode: int) -> Variant:
