@@ -161,13 +161,13 @@ def spread_kernel(variant: Variant) -> Kernel[Any]:
             for i in range(k):
                 row = shifted(pairs, (link * k + i) * k)
                 message = _message(mode, k, row, belief)
-                inverse = 1 / (message if message > 0 else 1.0)
+                inverse, chance = 1 / (message if message > 0 else 1.0), above[i]
                 for j in range(k):
                     if mode == SCALED:
-                        # With few values, what counts is how little has to wait for `above`.
-                        own[j] += above[i] * (inverse * row[j] * belief[j]) if width else above[i] * inverse * row[j]
-                    elif above[i] > 0:
-                        own[j] += above[i] * math.exp(row[j] + belief[j] - message)
+                        # With few values, what counts is how little has to wait for the last node's result.
+                        own[j] += chance * (inverse * row[j] * belief[j]) if width else chance * inverse * row[j]
+                    elif chance > 0:
+                        own[j] += chance * math.exp(row[j] + belief[j] - message)
             for j in range(k):
                 belief[j] = above[j] = own[j] * belief[j] if mode == SCALED and not width else own[j]
         return 0.0
