@@ -59,7 +59,7 @@ def test_against_arviz(kind, shape):
     assert found.mcse[0] == pytest.approx(az.mcse(centred), rel=1e-6)
     # Splitting a chain of odd length leaves out its middle draw, which ArviZ counts towards the quantiles.
     split = np.delete(draws, shape[1] // 2, axis=1) if shape[1] % 2 else draws
-    assert found.ess_tail[0] == pytest.approx(az.ess(split, method="tail"), rel=1e-6)
+    assert found.ess_tail[0] == pytest.approx(az.ess(split, method="tail", prob=(0.05, 0.95)), rel=1e-6)
     if shape[0] > 1:
         assert found.r_hat[0] == pytest.approx(az.rhat(draws), rel=1e-6)
 
