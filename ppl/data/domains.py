@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.compiler.program import Variable
 from ppl.data.cells import as_label, distinct_labels, is_gap
-from ppl.data.entries import Entry, as_cells, compound_cells, is_nested, wrong_rank
+from ppl.data.entries import Entry, Level, as_cells, compound_cells, is_nested, wrong_rank
 from ppl.data.ordering import ascending
 from ppl.data.sources import Supplied
 from ppl.errors import DataError, Intractable, Span
@@ -34,6 +34,8 @@ class OpenDomain:
     is_counted: bool = False
     # That array's name.
     measured_from: str | None = None
+    # The arrays whose distinct values it is.
+    values_of: tuple[str, ...] = ()
 
     @property
     def is_numeric(self) -> bool:
@@ -96,18 +98,17 @@ def find_members(name: str, supplied: Supplied, given: Sequence[LaidOut], span: 
     ]
     if labels:
         labels = _alike(labels)
+        for entry, _, depth in axes_along(name, holders):
+            keys = _keys_along(name, [(other, at) for other, _, at in axes_along(name, given)])
+            if found := _of_own_axis(name, labels, (entry, depth), keys, span):
+                return found
         ordered = ascending(name, labels)
         # Text that looks like numbers, such as 007, may well be mere codes.
         is_code = isinstance(labels[0], str) and all(label.isdigit() for label in labels)
-        return OpenDomain(_members(name, ordered or sorted(labels)), was_sorted=ordered is None or is_code)
+        members, sources = _members(name, ordered or sorted(labels)), tuple(entry.name for entry, _ in holders)
+        return OpenDomain(members, was_sorted=ordered is None or is_code, values_of=sources)
     uses = [(entry, depth) for entry, _, depth in axes_along(name, given)]
-    keys = [
-        level.keys
-        for level in (entry.nesting[depth] for entry, depth in uses if entry.nesting)
-        if level.keys is not None and level.keys.size
-        if not level.keys_are_optional or (level.keys.dtype.kind in "OU" and len(set(level.keys)) == level.counts.max())
-    ]
-    if keys:
+    if keys := _keys_along(name, uses):
         return _of_keys(name, keys)
     if uses:
         return OpenDomain(range(axis_length(*uses[0])), is_counted=True, measured_from=uses[0][0].name)
@@ -116,6 +117,36 @@ def find_members(name: str, supplied: Supplied, given: Sequence[LaidOut], span: 
         return OpenDomain(range(0))
     cure = f"give `{name}` in the data as a count or a list of labels, or declare it with `domain`"
     raise DataError(f"nothing in the data says what the members of `{name}` are", span, cure)
+
+
+def _keys_along(name: str, uses: list[tuple[Entry, int]]) -> list[Numbers]:
+    levels = (entry.nesting[depth] for entry, depth in uses if entry.nesting)
+    return [level.keys for level in levels if level.keys is not None and _names_members(name, level, level.keys)]
+
+
+def _names_members(name: str, level: Level, keys: Numbers) -> bool:
+    """Whether an axis's keys are labels, and not a frame's leftover row numbers or an index of something else."""
+    if not keys.size or not level.keys_are_optional or level.is_named_after(name):
+        return bool(keys.size)
+    are_labels = keys.dtype.kind in "OU" or (level.index_name is not None and bool(np.all(keys % 1 == 0)))
+    return are_labels and bool(len(set(keys.tolist())) == level.counts.max())
+
+
+def _of_own_axis(
+    name: str, labels: list[Any], own: tuple[Entry, int], keys: list[Numbers], span: Span | None
+) -> OpenDomain | None:
+    """An array such as `parent[N]: N` need not take every value, but it has a place for each."""
+    if keys:
+        found = _of_keys(name, keys)
+        return None if set(map(str, found.members)) < set(map(str, labels)) else found
+    if any(type(label) is not int for label in labels):
+        return None
+    size, source = axis_length(*own), own[0].name
+    firsts = [first for first in (0, 1) if first <= min(labels) and max(labels) < first + size]
+    if len(firsts) == 2:
+        cure = f"give `{name}` in the data: the count {size} for codes from 0, or else the list of its members"
+        raise DataError(f"the codes in `{source}` may count the members of `{name}` from 0 or from 1", span, cure)
+    return OpenDomain(range(firsts[0], firsts[0] + size), measured_from=source) if firsts else None
 
 
 def _of_keys(name: str, columns: list[Numbers]) -> OpenDomain:

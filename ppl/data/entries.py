@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data.cells import folded
 from ppl.errors import DataError, counted
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
@@ -32,7 +33,10 @@ class Level:
     # A frame's row numbers are often left over from filtering, so they place items only where they clearly can.
     keys_are_optional: bool = False
     # An index with a name is no such leftover.
-    keys_are_named: bool = False
+    index_name: str | None = None
+
+    def is_named_after(self, domain: str | None) -> bool:
+        return self.index_name is not None and domain is not None and folded(self.index_name) == folded(domain)
 
     @property
     def widths(self) -> Numbers:
@@ -155,7 +159,9 @@ def entry_of(name: str, value: Any, rank: int) -> Entry:
         items = [_row(name, item) for item in items]
         present = [item for item in items if item is not None]
         if not all(map(is_nested, present)):
-            raise wrong_rank(name, _outline(value), rank)
+            is_text = depth == rank - 1 and any(isinstance(item, str) and len(item) > 1 for item in present)
+            cure = "text is one label; for a sequence of its characters, give `list(...)` of it" if is_text else None
+            raise wrong_rank(name, _outline(value), rank, cure)
         keyed = [isinstance(item, Mapping) for item in present]
         if any(keyed) and not all(keyed):
             raise DataError(f"the data for `{name}` mixes lists with dicts along one axis")
@@ -205,7 +211,8 @@ def _labelled(name: str, value: Any, rank: int) -> Entry:
     for labels in value.axes:
         is_default = type(labels).__name__ == "RangeIndex" and labels.start == 0 and labels.name is None
         keys = None if is_default or labels.nlevels > 1 else np.tile(as_cells(labels), above)
-        levels.append(Level(np.full(above, len(labels)), keys, None, True, labels.name is not None))
+        index_name = None if labels.name is None else str(labels.name)
+        levels.append(Level(np.full(above, len(labels)), keys, None, True, index_name))
         above *= len(labels)
     return Entry(name, as_cells(value), nesting=tuple(levels))
 
@@ -234,6 +241,6 @@ def _outline(value: Any) -> tuple[int, ...]:
     return (len(items), *_outline(next((item for item in items if is_nested(item)), None)))
 
 
-def wrong_rank(name: str, shape: tuple[int, ...], rank: int) -> DataError:
+def wrong_rank(name: str, shape: tuple[int, ...], rank: int, cure: str | None = None) -> DataError:
     found = "is one value" if not shape else "is unevenly nested" if len(shape) >= rank else f"has shape {shape}"
-    return DataError(f"the data for `{name}` {found}, but it needs {counted(rank, 'axis', 'axes')}")
+    return DataError(f"the data for `{name}` {found}, but it needs {counted(rank, 'axis', 'axes')}", help=cure)

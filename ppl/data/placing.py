@@ -63,6 +63,15 @@ def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
     return flat
 
 
+def row_of(entry: Entry | None, variable: Variable, address: int, layout: Layout) -> str:
+    """Where in a table an element was given, to follow its name; empty if it was not."""
+    if entry is None or entry.rows is None:
+        return ""
+    addresses = _addresses(entry, variable, layout)
+    cells = np.flatnonzero((np.arange(entry.rows.size) if addresses is None else addresses) == address)
+    return entry.place(cells[0]) if cells.size else ""
+
+
 def _addresses(entry: Entry, variable: Variable, layout: Layout) -> Numbers | None:
     """Where each cell goes; None if they are simply in order."""
     axes = variable.axes
@@ -107,17 +116,28 @@ def _keyed_positions(entry: Entry, level: Level, axis: Axis, layout: Layout) -> 
         raise DataError(f"the rows of `{entry.name}` along the ragged `{domain}` must be lists, not dicts")
     members = layout.members(domain)
     positions = as_positions(level.keys, members, True)
-    if level.keys_are_optional:
+    is_doubtful = False
+    if level.keys_are_optional and not level.is_named_after(domain.name):
         is_counted = layout.open_domain(domain.name or "").is_counted if domain.is_open else not domain.name
         is_worded = level.keys.dtype.kind in "OU" and any(isinstance(member, str) for member in members[:1])
-        if not is_worded and (is_counted or not (level.keys_are_named or np.all(positions >= 0))):
+        is_named, matches = level.index_name is not None, positions >= 0
+        if is_counted:
+            # A count has no labels, so only a named index of exactly its numbers can mean them.
+            is_keyed = is_named and matches.all() and np.unique(positions).size == level.counts.max()
+        else:
+            is_keyed = is_named or matches.any()
+        if not (is_worded or is_keyed):
             return None
+        is_doubtful = not (is_worded or is_named)
     for at in np.flatnonzero(~(positions >= 0))[:1]:
         key = level.keys[at : at + 1].tolist()[0]
         if is_gap(key) and entry.rows is not None:
             raise DataError(f"row {entry.rows[at]} of {entry.table} has no `{domain}`, so its values have no place")
         message = f"`{entry.name}` has a value for {show_literal(key)}{entry.place(at)}, which is not in `{domain}`"
-        raise DataError(message, help=_members_help(key, members))
+        cure = _members_help(key, members)
+        if is_doubtful:
+            cure = f"{cure}; if its index means nothing, give `.to_numpy()` to place it by position"
+        raise DataError(message, help=cure)
     return positions.astype(np.int64)
 
 
@@ -131,7 +151,9 @@ def _check_counts(level: Level, variable: Variable, depth: int, above: Points, l
         address = above.full(flat_address(variable.axes[:depth]))[at]
         row = layout.element_name(variable.name, variable.axes[:depth], address)
         message = f"the data for `{row}` has {counted(found[at], 'entry', 'entries')}"
-        raise DataError(f"{message}, but its axis `{variable.axes[depth].domain}` has {sizes[at]}", variable.span)
+        domain = variable.axes[depth].domain
+        cure = _origin(domain.name or "", variable, layout) if domain.is_open and level.ranks is None else None
+        raise DataError(f"{message}, but its axis `{domain}` has {sizes[at]}", variable.span, cure)
 
 
 def _wrong_shape(variable: Variable, found: tuple[int, ...], expected: tuple[object, ...], layout: Layout) -> DataError:
@@ -140,12 +162,23 @@ def _wrong_shape(variable: Variable, found: tuple[int, ...], expected: tuple[obj
         return DataError(f"{variable} is one value, but its data has shape {found}", variable.span, cure)
     axes = ", ".join(str(axis.domain) for axis in variable.axes)
     message = f"the data for {variable} has shape {found}, but the model gives it shape {expected}"
-    cure = f"its axes are [{axes}]"
-    for name in dict.fromkeys(axis.domain.name for axis in variable.axes if axis.domain.is_open):
-        source = layout.open_domain(name or "").measured_from
-        if source not in (None, variable.name):
-            cure += f"; the size of `{name}` comes from `{source}`"
-    return DataError(message, variable.span, cure)
+    misfits = variable.axes
+    if len(found) == len(expected):
+        misfits = tuple(axis for axis, size, wanted in zip(misfits, found, expected) if size != wanted)
+    names = dict.fromkeys(axis.domain.name or "" for axis in misfits if axis.domain.is_open)
+    origins = filter(None, (_origin(name, variable, layout) for name in names))
+    return DataError(message, variable.span, "; ".join([f"its axes are [{axes}]", *origins]))
+
+
+def _origin(name: str, variable: Variable, layout: Layout) -> str | None:
+    """Where an open domain that `variable` does not fit got its size."""
+    domain = layout.open_domain(name)
+    if domain.values_of:
+        sources, members = listing(f"`{source}`" for source in domain.values_of), map(show_label, domain.members)
+        cure = f"if it has others, give `{name}` in the data as a count or a list of labels"
+        return f"`{name}` is the distinct values of {sources} ({listing(members)}); {cure}"
+    source = domain.measured_from
+    return None if source in (None, variable.name) else f"the size of `{name}` comes from `{source}`"
 
 
 def _outside_type(values: Numbers, variable: Variable) -> Numbers:

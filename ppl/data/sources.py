@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ppl.compiler.program import Program
+from ppl.data.cells import folded
 from ppl.data.entries import Entry, entry_of
 from ppl.data.files import Table, read_file
 from ppl.data.tables import MatchedTable, name_for, table_of
@@ -25,6 +27,12 @@ def _put(given: dict[str, Any], key: str, value: Any) -> None:
     if key in given:
         raise DataError(f"`{key}` is given twice in the data", help="keep one")
     given[key] = value
+
+
+def _words(name: str) -> str:
+    """With a space round each, whether it was written `y_obs`, `obs y`, `yObs` or `y1`."""
+    words = re.findall(r"[^\W\d_]+|\d+", folded(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
+    return f" {' '.join(words)} "
 
 
 class Supplied:
@@ -100,7 +108,22 @@ class Supplied:
     def _refuse_near_misses(self) -> None:
         for matched in () if self._ignore_unknown else self._tables:
             unobserved = [node.name for node in self.program.nodes if node.name not in self.entries]
+            # Looser signs count only where the answer would otherwise be the prior.
+            is_idle = bool(matched.spare and unobserved) and not self._observes_anything()
             for header in matched.spare:
-                if close := nearest(header, unobserved, _NEAR_MISS):
+                mentioned = (name for name in unobserved if is_idle and _words(name) in _words(header))
+                if close := nearest(header, unobserved, _NEAR_MISS) or max(mentioned, key=len, default=None):
                     message = f"{matched.table.name} has a column `{header}`, and the node `{close}` has no data"
                     raise DataError(message, help=f"rename it to `{close}`; `ignore_unknown` skips it")
+            gives_values = any(name in self.entries or name not in self.program.domains for name in matched.columns)
+            if is_idle and not gives_values:
+                message = (
+                    f"{matched.table.name} gives only subscripts ({listing(matched.columns)}), so nothing is observed"
+                )
+                cure = f"name a column of values after a node ({listing(unobserved)}), with one value to a row"
+                raise DataError(message, help=f"{cure}; `ignore_unknown` skips {listing(matched.spare)}")
+
+    def _observes_anything(self) -> bool:
+        body, variables = self.program.body, self.program.variables
+        has_evidence = any(variables[name].role in ("node", "let") for name in self.entries)
+        return has_evidence or bool(self.elements or body.literals or body.observations)

@@ -43,6 +43,8 @@ def bind(supplied: Supplied, evidence: Evidence, may_be_impossible: bool = False
     fragments = (program.body, *evidence.fragments)
     repeats = _add_literals(store, fragments)
     for key, variable, addresses, given in evidence.do:
+        if given is None:
+            raise _sets_nothing(key)
         if addresses is None and variable.axes:
             with _about("do"):
                 store.hints.append((entry_of(key, given, len(variable.axes)), variable))
@@ -101,6 +103,8 @@ def _set_evidence(
     for variable, parts in by_variable(evidence.do).items():
         with _about("do"):
             values = assemble(store, variable, parts)
+        if values.size and np.isnan(values).all():
+            raise _sets_nothing(parts[0].key)
         _force(store, variable, values)
     for variable, parts in by_variable(evidence.likelihood).items():
         weights, factor = _once(store.program, soft_evidence, variable)
@@ -108,6 +112,10 @@ def _set_evidence(
             store.observe(weights, weights.stored, _whole_rows(store, weights, assemble(store, weights, parts)))
         added[factor] = None
     return list(added)
+
+
+def _sets_nothing(key: str) -> DataError:
+    return DataError(f"in `do`, `{key}` has no value", help="give the value to set it to, or leave it out")
 
 
 @contextmanager
@@ -186,6 +194,24 @@ def _require_observations(store: Store) -> None:
                 raise DataError(
                     message, node.span, "give a censored value as its bound, and leave out a case with no value"
                 )
+
+
+def needs_no_data(program: Program) -> bool:
+    """Whether the model's text gives every input, required observation and open domain."""
+    variables = program.variables.values()
+    written = {name for name, _ in program.body.literals} | {
+        each.name for each in variables if each.default is not None
+    }
+    for variable in variables:
+        source = variable.array.source if variable.array else None
+        if isinstance(source, Given) and source.default is None and variable.name not in written:
+            return False
+    for name in tuple(written):
+        variable = program.variables[name]
+        domains = [variable.domain, *(axis.domain for axis in variable.axes)]
+        written.update(domain.name for domain in domains if domain and domain.name)
+    sizes = (array.source for domain in program.domains.values() for array in domain.size.arrays)
+    return written >= {*program.required, *(source.domain for source in sizes if isinstance(source, Fact))}
 
 
 def check_without_data(program: Program) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.compiler.context import describe_members
 from ppl.compiler.program import Check, Tensor
 from ppl.data.derived import any_in_piece
+from ppl.data.placing import row_of
 from ppl.data.store import Store
 from ppl.errors import DataError, Error, ModelError
 from ppl.factors.trials import TRIAL, trials_for
@@ -17,7 +18,7 @@ from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.labels import show_label, show_number
 from ppl.ir.order import components
-from ppl.ir.reads import reads_of, spans_of
+from ppl.ir.reads import INSTANCE, reads_of, spans_of
 from ppl.ir.terms import Term
 
 # A term, and the axes over which it is evaluated.
@@ -110,7 +111,11 @@ def _failure(store: Store, check: Check, axes: tuple[Axis, ...], at: Points) -> 
     labels = [text(Tensor((), axis.over, axis.domain)) for axis in axes]
     if check.observed:
         name = check.observed.name
-        message = f"`{name}[{', '.join(labels)}]`: {message}" if labels else f"`{name}`: {message}"
+        variable = store.program.variable_of.get(check.observed)
+        row = ""
+        if variable and len(axes) == len(variable.axes):
+            row = row_of(store.entries.get(name), variable, at.indices[INSTANCE].item(), store)
+        message = f"`{name}[{', '.join(labels)}]`{row}: {message}" if labels else f"`{name}`{row}: {message}"
     elif where := [f"{axis.over.value} = {label}" for axis, label in zip(axes, labels) if axis.over.value != "k"]:
         message += f", where {', '.join(where)}"
     elif labels:
@@ -147,9 +152,7 @@ def refuse_gaps(store: Store, used: Iterable[Use]) -> None:
 
 
 def _missing(store: Store, array: Array, address: int) -> DataError:
-    entry = store.entries.get(array.name)
-    is_in_row_order = entry and len(entry.nesting) == 1 and entry.nesting[0].keys is None
-    place = entry.place(address) if entry and is_in_row_order else ""
+    place = row_of(store.entries.get(array.name), store.program.variable_of[array], address, store)
     cure = f"fill it in, or make `{array.name}` a node so that its gaps are inferred"
     return DataError(f"`{store.element_name(array.name, array.axes, address)}`{place} is missing", array.span, cure)
 

@@ -86,6 +86,8 @@ CASES = {
     "declared domain": lambda: CASINO.infer({"Die": 3}),
     "near miss": lambda: NET.infer(saved("Wet,Rainn\n1,0\n")),
     "no column used": lambda: NET.infer(saved("day,place\n1,0\n")),
+    "node among a header's words": lambda: COUNTS.infer(saved("t,y_obs\n1,0\n")),
+    "only subscripts": lambda: GRID.infer(saved("A,1,2\np,1,0\n")),
     "two columns": lambda: NET.infer(saved("Wet,WET\n1,0\n")),
     "required": lambda: infer("node x ~ Normal(0, 1)\nobserve x"),
     "no input": lambda: COUNTS.infer({"y": [1]}),
@@ -115,6 +117,7 @@ CASES = {
     "doubtful dates": lambda: COUNTS.infer(saved("N,t\n01/02/2024,1\n03/01/2024,1\n02/01/2024,1\n")),
     # Values
     "fraction for a count": lambda: COUNTS.infer(saved("t,y\n1,2\n1,1.9\n")),
+    "outside the support": lambda: infer("node y[N] ~ Binomial(3, 0.5)", saved("N,y\n2,5\n1,3\n")),
     "not positive": lambda: COUNTS.infer({"t": [1, 0]}),
     "infinite": lambda: NORMAL.infer({"m": np.inf}),
     "text for a number": lambda: COUNTS.infer({"t": ["low"]}),
@@ -132,6 +135,10 @@ CASES = {
     # Shapes
     "list for a scalar": lambda: NET.infer({"Wet": [1, 0]}),
     "scalar for an array": lambda: COUNTS.infer({"t": 1}),
+    "text for a sequence": lambda: infer("node x[N]: {A, C, G, T}", {"x": "ACGT"}),
+    "a value never seen": lambda: infer("data B[S, O]; data y[T]: O", {"B": np.ones((2, 3)), "y": [0, 2, 2]}),
+    "a value never seen, in lists": lambda: infer("data B[S, O]; data y[T]: O", {"B": [[1, 1, 1]], "y": [0, 2, 2]}),
+    "index partly matches": lambda: infer("domain F = 1..2; data w[F]", {"w": pd.Series([1, 1], [2, 3])}),
     "too few axes": lambda: GRID.infer({"x": np.zeros(3)}),
     "too many axes": lambda: COUNTS.infer({"t": np.ones((3, 2))}),
     "lengths differ": lambda: COUNTS.infer({"t": [1, 2, 3], "y": [1, 2]}),
@@ -148,6 +155,7 @@ CASES = {
     "too deep": lambda: NET.infer({"Wet": nested(5000)}),
     # Open domains
     "no members": lambda: GRID.infer({"A": 2}),
+    "codes from 0 or 1": lambda: infer("data parent[N]: N", {"parent": [1, 1, 2]}),
     "no row lengths": lambda: RAGGED.infer({"D": 2}),
     "missing row length": lambda: RAGGED.infer({"T": [1, None]}),
     "bad count": lambda: GRID.infer({"A": -1}),
@@ -165,6 +173,7 @@ CASES = {
     "element of an input": lambda: COUNTS.infer({"t": [1], "t[0]": 2}),
     "do on an input": lambda: COUNTS.infer(do={"t": [1]}),
     "do on nothing": lambda: NET.infer(do={"rain": 1}),
+    "do with a gap": lambda: NET.infer(do={"Rain": np.nan}),
     "do with a bad value": lambda: NET.infer(do={"Rain": "yes"}),
     "do outside the support": lambda: NORMAL.infer(do={"s": -1}),
     "negative weight": lambda: NET.infer(likelihood={"Rain": [-1, 1]}),

@@ -114,3 +114,57 @@ def test_an_empty_plate(method):
     assert post["y"].mean.shape == (0,)
     assert HOMES.simulate({"county": [], "y": []}, n=3)["a"].shape == (3, 0)
     assert HOMES.log_joint({"county": [], "y": []}) == 0
+
+
+@pytest.mark.parametrize("name", ["years", "when"])
+@pytest.mark.parametrize("kind", [int, float])
+def test_a_named_index_gives_the_members(name, kind):
+    def series(years):
+        return pd.Series([None, None, 1], pd.Index(years, dtype=kind, name=name))
+
+    assert WALK.infer({"x": series([2002, 2001, 2000])})["x"].mean == pytest.approx([1, 0.9, 0.83])
+    assert WALK.infer({"x": series([2, 1, 0]), "years": 3})["x"].mean == pytest.approx([1, 0.9, 0.83])
+    with pytest.raises(ppl.DataError, match="unevenly spaced"):
+        WALK.infer({"x": series([2003, 2001, 2000])})
+
+
+def test_an_index_with_repeats_is_no_subscript_unless_named_after_the_domain():
+    assert WALK.infer({"x": pd.Series([1, None], pd.Index([7, 7], name="town"))})["x[1]"].mean == pytest.approx(0.9)
+    with pytest.raises(ppl.DataError, match="more than once"):
+        WALK.infer({"x": pd.Series([1, 0], pd.Index([7, 7], name="years"))})
+
+
+@pytest.mark.parametrize("members", ["domain F = 1..3", "data seen[3]: F = [1, 2, 3]"])
+def test_an_index_that_partly_matches_is_refused(members):
+    model = ppl.parse(f"{members}; data w[F]; plate f in F {{ node x[f] ~ Bernoulli(w[f]) }}")
+    for index, expected in [(None, [0.2, 0.3, 0.4]), ([7, 8, 9], [0.2, 0.3, 0.4]), ([3, 2, 1], [0.4, 0.3, 0.2])]:
+        assert model.infer({"w": pd.Series([0.2, 0.3, 0.4], index)})["x"].mean == pytest.approx(expected)
+    with pytest.raises(ppl.DataError, match="a value for 4, which is not in `F`"):
+        model.infer({"w": pd.Series([0.2, 0.3, 0.4], [2, 3, 4])})
+
+
+@pytest.mark.parametrize(
+    ("parent", "expected"),
+    [
+        ([2, 0, 2, 1], [0.3, 0.1, 0.3, 0.2]),
+        ([4, 1, 4, 2], [0.4, 0.1, 0.4, 0.2]),
+        ([40, 10, 30, 20], [0.4, 0.1, 0.3, 0.2]),
+        ({"d": "b", "c": "d", "b": "b", "a": "c"}, [0.3, 0.1, 0.3, 0.2]),
+        ({1: 3, 2: 1, 3: 3, 4: 2}, [0.3, 0.1, 0.3, 0.2]),
+    ],
+)
+def test_an_array_with_values_in_its_own_axis(parent, expected):
+    model = ppl.parse("data parent[N]: N; data w[N]; plate i in N { node x[i] ~ Bernoulli(w[parent[i]]) }")
+    assert model.infer({"parent": parent, "w": [0.1, 0.2, 0.3, 0.4]})["x"].mean == pytest.approx(expected)
+
+
+def test_a_table_that_observes_nothing():
+    model = ppl.parse("plate r in rats { data x[r] = 0; node y[r] ~ Bernoulli(0.5) }")
+    for columns in (["rats", "weight"], ["rats", 1, 2], ["x", "y_obs"], ["x", "Obs Y"], ["x", "yObs"]):
+        table = pd.DataFrame(1, [0], columns)
+        with pytest.raises(ppl.DataError, match="ignore_unknown"):
+            model.infer(table)
+        assert model.infer(table, ignore_unknown=True)["y"].mean == pytest.approx([0.5])
+        assert model.infer([table, {"y": [1]}])["y"].mean == pytest.approx([1])
+    for columns in (["rats"], ["x", "year"]):
+        assert model.infer(pd.DataFrame(1, [0], columns))["y"].mean == pytest.approx([0.5])
