@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from argparse import Namespace
 from dataclasses import asdict
@@ -15,6 +16,7 @@ from ppl.cli import output
 from ppl.data.files import read_text
 from ppl.data.sources import Overrides
 from ppl.errors import counted, did_you_mean
+from ppl.factors.binding import needs_no_data
 from ppl.ir import tree
 from ppl.questions import queries, simulation
 from ppl.questions.asking import Call, Question, not_converged
@@ -23,6 +25,7 @@ from ppl.results.summary import show_table
 from ppl.syntax.parser import parse_query
 
 _SHARED = ("method", "seed", "threads", "ignore_unknown", "chains", "warmup", "draws", "max_sweeps", "scan", "block")
+_OUT_SUFFIXES = ("", ".json", ".csv", ".txt")
 
 
 def _assignments(texts: list[str], flag: str) -> dict[str, str]:
@@ -48,6 +51,19 @@ def _values(texts: list[str], flag: str) -> dict[str, Any]:
 
 def _sample_data(options: Namespace) -> Path | None:
     return None if options.data or Path(options.model).is_file() else library.sample_data(options.model)
+
+
+def check_out(options: Namespace) -> None:
+    """Refuse a bad `--out` before any time is spent or any file is lost."""
+    out = getattr(options, "out", None)
+    if not out:
+        return
+    inputs = [("the model", options.model), *(("a data file", path) for path in (*options.data, _sample_data(options)))]
+    for role, path in inputs:
+        if path and os.path.isfile(path) and os.path.isfile(out) and os.path.samefile(path, out):
+            raise ppl.Error(f"`--out` would overwrite {path}, which is {role}", help="write to another file")
+    if Path(out).suffix.lower() not in _OUT_SUFFIXES:
+        raise ppl.Error(f"`--out` cannot write a {Path(out).suffix} file", help="end its name in .json, .csv or .txt")
 
 
 def _call(options: Namespace, data: Any = None) -> Call:
@@ -94,8 +110,11 @@ def check(options: Namespace) -> None:
     if has_data:
         facts["unknowns"] = Question(model.compilations, call).graph.unknown_elements().size
         text += f", {counted(facts['unknowns'], 'unknown')} with this data"
+    if has_data or needs_no_data(program):
         for query in program.queries:
             queries.prepare(model.compilations, query, call)
+        if not (has_data or program.queries):
+            Question(model.compilations, call)
     output.write(options, output.Plain(text, facts))
 
 
@@ -129,7 +148,11 @@ def simulate(options: Namespace) -> None:
             for name, value in json.loads(read_text(sample)).items()
             if name not in {node.name for node in program.nodes}
         }
-        sizes |= {name: list(store.members(domain)) for name, domain in program.domains.items() if domain.is_open}
+        # An array that the user gives has a size of its own.
+        given = {*_assignments(options.set, "--set"), *_assignments(options.do, "--do")} & set(program.variables)
+        resized = {axis.domain.name for name in given for axis in program.variables[name].axes}
+        pinned = (name for name, domain in program.domains.items() if domain.is_open and name not in resized)
+        sizes |= {name: list(store.members(program.domains[name])) for name in pinned}
     batch = simulation.draw(Question(model.compilations, _call(options, [sizes] if sample else None)), options.n)
     output.write(options, output.Cases(batch))
 

@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     chooser = parser.add_subparsers(metavar="COMMAND")
     summaries = {
         commands.run: "answer queries, or summarise every unobserved node",
-        commands.check: "check a model, and its data if any is given",
+        commands.check: "check a model, with its data or its defaults",
         commands.explain: "show which method would run, and why",
         commands.most_probable: "find the most probable values",
         commands.simulate: "draw cases from a model, as CSV",
@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
             continue
         add("--do", action="append", default=[], metavar="NAME=VALUE", help="an intervention")
         add("--method", default="auto", metavar="M", help="auto, enumerate, forward-backward, gibbs, mh or a plug-in")
-        add("--out", metavar="FILE", help="write to this file: JSON if it ends in .json, CSV if in .csv, else text")
+        add("--out", metavar="FILE", help="write to this .json, .csv or .txt file")
         if name == "simulate":
             add("-n", type=int, default=1, help="the number of cases (default 1)")
         else:
@@ -89,6 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
+        commands.check_out(options)
         with progress_bar(sys.stderr):
             within_limits(options.command)(options)
         sys.stdout.flush()

@@ -105,6 +105,40 @@ def test_out_picks_its_format_by_extension(ppl):
     assert Path("best.csv").read_text() == "name,value\nSprinkler,false\nRain,true\nGrass,wet\n"
 
 
+def test_out_never_overwrites_an_input(ppl):
+    files = {"m.pgm": "node x ~ Bernoulli(0.5)", "d.csv": "x\n1\n", "other.pgm": ""}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    Path("link.txt").symlink_to("m.pgm")
+    for out, fault in {"m.pgm": "the model", "link.txt": "the model", "./d.csv": "a data", "other.pgm": ".pgm"}.items():
+        assert fault in ppl("run", "m.pgm", "--data", "d.csv", "--out", out, status=1)
+    assert {name: Path(name).read_text() for name in files} == files
+    assert ppl("run", "m.pgm", "--out", "plain") == ""
+
+
+@pytest.mark.parametrize("flag", ["--set", "--do"])
+def test_an_array_resizes_a_simulated_library_model(ppl, flag):
+    assert ppl("simulate", "casino", flag, "roll=[6,6,6]").splitlines()[0].count("die[") == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("data p = 0.3; node b ~ Bernoulli(p * 4)", 1),
+        ("data p = 0.3; node b ~ Bernoulli(p * 4); query P(b)", 1),
+        ("data p[N] = [0.3]; node b[N] ~ Bernoulli(p * 4)", 1),
+        ("data p = 0.2; node b ~ Bernoulli(p * 4)", 0),
+        ("data p; node b ~ Bernoulli(p * 4)", 0),
+        ("node b[N] ~ Bernoulli(0.5)", 0),
+        ("plate d in 2 { plate n in T[d] { node b[d, n] ~ Bernoulli(0.5) } }", 0),
+        ("node b ~ Bernoulli(0.5); observe b", 0),
+    ],
+)
+def test_check_uses_defaults_that_complete_a_model(ppl, text, status):
+    Path("m.pgm").write_text(text)
+    assert ("1.2" if status else "ok") in ppl("check", "m.pgm", status=status)
+
+
 def test_a_simulated_case_reads_back_as_data(ppl):
     Path("m.pgm").write_text(
         'node s[4]: {"+", "-ve", "a,b"} ~ Categorical([0.3, 0.3, 0.4]); node x[2, 2] ~ Normal(0, 1)'
