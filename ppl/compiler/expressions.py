@@ -138,6 +138,9 @@ def _name(expr: tree.Name, context: Context, domain: Domain | None) -> Tensor:
     if len(homes) > 1:
         cure = "say which by declaring a type, as in `let x: D = ...`"
         raise ModelError(f"`{expr.name}` is a label of more than one domain: {listing(homes)}", expr.span, cure)
+    if expr.name.casefold() in ("inf", "infinity"):
+        cure = "there is no infinite number; for no limit on one side, leave that bound out"
+        raise ModelError(f"unknown name `{expr.name}`", expr.span, cure)
     otherwise = "declare it with `data`, `param`, `node` or `let`"
     raise ModelError(f"unknown name `{expr.name}`", expr.span, did_you_mean(expr.name, known, otherwise))
 
@@ -157,10 +160,14 @@ def position_along(domain: Domain, expr: tree.Expr, owner: tree.Expr, context: C
     """The position that the subscript `expr` picks on one axis of `owner`."""
 
     def finish(value: Tensor, branch: tree.Expr, inner: Context) -> Tensor:
+        if value.axes:
+            base, index = owner.span.text, branch.span.text if isinstance(branch, tree.Name) else "g"
+            cure = f"take one element at a time: in `plate i in {value.axes[0].domain}`, write `{base}[{index}[i]]`"
+            raise ModelError(f"{quote(branch)} is an array, but a subscript is one value", branch.span, cure)
         if is_continuous(value.term):
             cure = "use a discrete node, or round it with `floor`"
             raise ModelError(f"{quote(branch)} is continuous, so it cannot be a subscript", branch.span, cure)
-        return as_member(single(value, branch), domain, branch, inner, f"the axis of {quote(owner)}, ")
+        return as_member(value, domain, branch, inner, f"the axis of {quote(owner)}, ")
 
     return cast(context.value(expr, Want(domain, finish, steps=True)).term, "int")
 

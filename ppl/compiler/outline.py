@@ -44,6 +44,15 @@ class Entry(NamedTuple):
         return [expr for expr in (statement.value, statement.law if statement.kind == "node" else None) if expr]
 
 
+def _are_pieces(one: Entry, other: Entry) -> bool:
+    """Whether two declarations look like parts of one array, as BUGS writes a series' start and its steps."""
+    first, second = one.statement, other.statement
+    if not (isinstance(first, tree.Declaration) and isinstance(second, tree.Declaration)):
+        return False
+    has_number = any(isinstance(at, tree.Literal) for at in (*first.subscripts, *second.subscripts))
+    return has_number and len(first.subscripts) == len(second.subscripts) and one.plates != other.plates
+
+
 class Outline:
     def __init__(self, statements: tuple[tree.Statement, ...]) -> None:
         self.statements = list(tree.flatten(statements))
@@ -61,8 +70,11 @@ class Outline:
     def _add(self, entry: Entry) -> None:
         statement, name = entry.statement, entry.statement.name
         if name.name in self.entries:
-            line = self.entries[name.name].statement.span.line
-            raise ModelError(f"`{name.name}` is declared twice", name.span, f"the first is on line {line}; rename one")
+            first, cure = self.entries[name.name], "rename one"
+            if _are_pieces(first, entry):
+                cure = "declare all its elements in one plate, with `if first(t) then ... else ...`"
+            message = f"`{name.name}` is declared twice"
+            raise ModelError(message, name.span, f"the first is on line {first.statement.span.line}; {cure}")
         if isinstance(statement, tree.Declaration):
             has_value, has_law = statement.value is not None, statement.law is not None
             is_sound = {

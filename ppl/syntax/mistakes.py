@@ -93,6 +93,8 @@ def _place_cure(before: list[Token], token: Token, expected: set[str]) -> str | 
         return _PLATE
     if statement[0] == "query" and len(statement) < 3:
         return _QUERY
+    if open_at and statement[open_at[-1]] == "[" and token == ":":
+        return "there are no slices: `X[i]` is a row, `transpose(X)[j]` is a column, and a plate gives `X[i, j]`"
     if open_at and statement[open_at[-1]] == "{":
         if "match" not in statement:
             return "separate the labels with commas, and put any that is not a name between double quotes"
