@@ -102,6 +102,10 @@ class NotConverged(Error):
         super().__init__(message, help=help)
         self.posterior = posterior
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The run stays behind, so that the error itself can come back from another process."""
+        return NotConverged, (self.message, None, self.help)
+
 
 def within_limits(verb: Callable[P, T]) -> Callable[P, T]:
     """For what users call: running out of stack or of memory becomes an `Error`."""

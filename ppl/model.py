@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl import library
+from ppl.compiler.evidence import varies_continuously
 from ppl.data.files import read_text
 from ppl.errors import ModelError, Source, did_you_mean, within_limits
 from ppl.ir import tree
@@ -98,6 +99,11 @@ class Model:
     @within_limits
     def log_joint(self, values: Any = None, do: Mapping[str, Any] | None = None, ignore_unknown: bool = False) -> float:
         """`values` gives every node, and any inputs."""
+        if isinstance(values, Mapping):
+            # A case from `simulate` also has the continuous `let`s, which follow from the nodes.
+            variables = self.compilations.plain.program.variables.values()
+            spare = {let.name for let in variables if let.role == "let" and varies_continuously(let.value.term)}
+            values = {name: value for name, value in values.items() if name not in spare}
         call = Call(values, do, ignore_unknown=ignore_unknown)
         return simulation.log_joint(Question(self.compilations, call, may_be_impossible=True).graph)
 

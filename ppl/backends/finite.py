@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ppl.backends.protocol import Refusal, Request
@@ -10,7 +12,6 @@ from ppl.errors import ImpossibleEvidence, ModelError, listing
 from ppl.factors.barren import without_barren
 from ppl.factors.graph import FactorGraph
 from ppl.factors.tables import factor_layouts, factor_tables
-from ppl.ir.arrays import Array
 from ppl.ir.terms import arrays_in
 from ppl.results.posterior import Quantity
 
@@ -26,23 +27,29 @@ def finite_part(
         # A gap in a series is summed out, but a node with no data at all is what the user wants to know.
         if request.targets is None and graph.store.hidden(node.stored).all():
             return _too_many(node)
-    for target in request.targets or ():
-        for node in infinite:
-            if _needs_draws(graph, target, node):
-                return _too_many(node)
     pruned = without_barren(graph, frozenset(infinite) | also_drop)
-    return next((_too_many(node) for node in pruned.latents if node in infinite), pruned)
+    culprits = [node for node in pruned.latents if node in infinite]
+    for target in request.targets or ():
+        culprits += _infinite_ancestors(pruned, target, infinite) if infinite and not culprits else []
+    return _too_many(culprits[0]) if culprits else pruned
 
 
-def _needs_draws(graph: FactorGraph, target: Quantity, node: Variable) -> bool:
-    """Whether `target` depends on a hidden element of `node`, other than for the mean and spread of a gap."""
-    term, hidden = target.value.term, graph.store.hidden
-    if node.stored not in term.arrays and node.stored not in graph.sources(term):
-        return False
-    if target.node and node.law and node.law.moments() and not hidden(node.stored).all():
-        return False
-    points = graph.store.instances(target.value.axes)
-    return bool(graph.scope(term, points, lambda array: hidden(array) & (array is node.stored))[1].size)
+def _infinite_ancestors(graph: FactorGraph, target: Quantity, infinite: list[Variable]) -> list[Variable]:
+    """Those of `infinite` whose hidden elements `target` needs, other than for the mean and spread of a gap."""
+    store, program = graph.store, graph.program
+    elements = graph.scope(target.value.term, store.instances(target.value.axes), store.hidden)[1]
+    numbers, found = graph.node_numbers(elements), []
+    for number in np.unique(numbers):
+        node = program.nodes[number]
+        has_moments = target.node and node.law and node.law.moments() and not store.hidden(node.stored).all()
+        if node in infinite and not has_moments:
+            return [node]
+        if node.stored in graph.dropped:
+            factor = program.factor_of[node.stored]
+            points = store.instances(factor.axes).select(elements[numbers == number] - graph.offsets[node.stored])
+            parents = graph.node_numbers(graph.scope(factor.parents, points, store.hidden)[1])
+            found += [program.nodes[parent] for parent in np.unique(parents) if program.nodes[parent] in infinite]
+    return found
 
 
 def _too_many(node: Variable) -> Refusal:
@@ -63,13 +70,15 @@ def impossible(graph: FactorGraph) -> ImpossibleEvidence:
     for factor in graph.factors:
         for layout, tables in zip(factor_layouts(graph, factor), factor_tables(graph, factor)):
             for place in layout.places[tables.greatest() == -np.inf][:1]:
-                given = _given(graph, arrays_in(factor.term), factor.owner)
-                return ImpossibleEvidence(f"{graph.describe(factor, place)} is impossible{given}", factor.span)
-    return ImpossibleEvidence(f"every case is impossible{_given(graph, list(graph.offsets), None)}")
+                subject, own = graph.describe(factor, place), factor.owner.name if factor.owner else factor.name
+                given = _given(graph, [array.name for array in arrays_in(factor.term) if array.name != own])
+                subject = f"the evidence on {subject}" if factor.name else subject
+                return ImpossibleEvidence(f"{subject} is impossible{given}", factor.span)
+    held = [factor.name for factor in graph.factors if factor.name]
+    return ImpossibleEvidence(f"every case is impossible{_given(graph, list(graph.program.variables), held)}")
 
 
-def _given(graph: FactorGraph, arrays: list[Array], owner: Variable | None) -> str:
-    names = [array.name for array in arrays if array in graph.offsets and not graph.store.hidden(array).all()]
-    names += [factor.name for factor in graph.factors if factor.name and owner is None]
-    names = [f"`{name}`" for name in dict.fromkeys(names) if not owner or name != owner.name]
+def _given(graph: FactorGraph, candidates: list[str], others: Sequence[str] = ()) -> str:
+    observed = {node.name for node in graph.program.nodes if not graph.store.hidden(node.stored).all()}
+    names = [f"`{name}`" for name in candidates if name in observed or name in others]
     return f", given the evidence on {listing(names)}" if names else ""

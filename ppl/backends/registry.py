@@ -8,7 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple
 
 from ppl.backends.protocol import Backend, Plan, Refusal, Request
-from ppl.errors import Error, Intractable, ModelError, did_you_mean, listing
+from ppl.errors import Error, Intractable, ModelError, did_you_mean, listing, nearest
 from ppl.factors.graph import FactorGraph
 
 GROUP = "ppl.backends"
@@ -98,9 +98,9 @@ def _require_known(request: Request, known: Sequence[str], complaint: str) -> No
     everyone = ("targets", "do", "likelihood", "method", "seed", "threads", "ignore_unknown")
     for option in request.options:
         if option not in known:
-            cure = did_you_mean(
-                option, [*known, *everyone], f"the options are {listing(dict.fromkeys([*everyone, *known]), 20)}"
-            )
+            names = dict.fromkeys([*everyone, *known])
+            close = nearest(option, names, cutoff=0.7)
+            cure = f"did you mean `{close}`?" if close else f"the options are {listing(names, 20)}"
             raise ModelError(f"{complaint} `{option}`", help=cure)
 
 

@@ -131,6 +131,20 @@ class Marginals(NamedTuple):
         return _long_rows(self.posterior.summary())
 
 
+def _event(posterior: Posterior) -> Marginal:
+    return posterior.summary().parts[0][0]
+
+
+def _show_probability(chance: float, posterior: Posterior) -> str:
+    if posterior.exact:
+        return f"= {show_chance(chance)}"
+    if 0 < chance < 1:
+        return f"= {show_chance(chance)} +/- {_event(posterior).mcse:.2g}"
+    # An outcome that was never drawn is below 3 / n, with 95% confidence.
+    draws = _event(posterior).draws.size
+    return f"{'> 1 -' if chance else '<'} {min(1, 3 / draws):.1g}, as {'all' if chance else 'none'} of {draws:,} draws"
+
+
 class Replies(NamedTuple):
     replies: Mapping[str, Reply]
 
@@ -138,8 +152,7 @@ class Replies(NamedTuple):
         blocks = []
         for query, (value, posterior) in self.replies.items():
             if isinstance(value, float):
-                error = "" if posterior.exact else f" +/- {posterior.summary().parts[0][0].mcse:.2g}"
-                lines = [f"{query} = {show_chance(value)}{error}"]
+                lines = [f"{query} {_show_probability(value, posterior)}"]
             else:
                 lines = [
                     query,
@@ -151,14 +164,16 @@ class Replies(NamedTuple):
         return "\n\n".join(blocks)
 
     def facts(self) -> Any:
-        def one(value: Any) -> Row:
+        def one(value: Any, posterior: Posterior) -> Row:
             if isinstance(value, Marginal):
                 return _marginal_facts(value)
-            return vars(value) if isinstance(value, Joint) else {"probability": value}
+            if isinstance(value, Joint):
+                return vars(value)
+            return {"probability": value} | ({} if posterior.exact else {"mcse": _event(posterior).mcse})
 
         return {
             "queries": [
-                {"query": query, **one(value), **_about(posterior)}
+                {"query": query, **one(value, posterior), **_about(posterior)}
                 for query, (value, posterior) in self.replies.items()
             ]
         }

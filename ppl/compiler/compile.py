@@ -66,8 +66,15 @@ class Compiler:
     def law_for(self, name: str, expr: tree.Expr, fragment: Fragment) -> Law:
         """A distribution for each element of a node, written as if it were the node's own."""
         variable, plates = self._variables[name], self._context(self._outline.entries[name].plates)
-        target = Target(str(variable), variable.axes[len(plates.axes) :], variable.domain)
-        return law_of(expr, replace(plates, checks=fragment.checks), target)
+        if not any(isinstance(part, tree.Name) and part.name in plates.indices for part in tree.walk(expr)):
+            # With no index in sight, it is written for the whole array at once.
+            plates = self._context(())
+        own = variable.axes[len(plates.axes) :]
+        target = Target(str(variable), own, variable.domain)
+        law = law_of(expr, replace(plates, checks=fragment.checks), target)
+        if len(target.axes) > len(own):
+            raise ModelError(f"this gives an array for each element of {variable}", expr.span, "add the subscripts")
+        return law
 
     # The model's names, as expressions see them.
 

@@ -284,7 +284,7 @@ def node_factors(variable: Variable, context: Context) -> list[Factor]:
             "{} is not a value that its distribution can give" if shown else "its distribution cannot give this row"
         )
         inner = replace(context, axes=axes)
-        inner.check(law.contains(x), message, variable.span, *shown, rigour="soft", observed=array)
+        inner.check(law.is_observable(x), message, variable.span, *shown, rigour="soft", observed=array)
     if variable.is_ordered:
         last = variable.axes[-1]
         pairs = Axis.along(Domain(last.size - 1, ZERO))

@@ -23,7 +23,7 @@ from ppl.ir.formulas import (
     weigh,
 )
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import ZERO, Term, apply, choose
+from ppl.ir.terms import FALSE, ZERO, Term, apply, choose
 
 _LOG_2 = math.log(2)
 _LOCATION, _SCALE, _SHAPE = parameter("loc", REAL), parameter("scale", POSITIVE), parameter("shape", POSITIVE)
@@ -125,7 +125,21 @@ CAUCHY = _symmetric(
     draw=lambda rng, loc, scale: loc + scale * rng.standard_cauchy(scale.shape),
 )
 
-FAMILIES = (
+
+def _may_be_one(shape: Term) -> Term:
+    """A continuous unknown never is."""
+    return FALSE if any(array.is_random and array.kind == "real" for array in shape.arrays) else shape.equals(1)
+
+
+_EDGES: dict[str, Any] = {
+    "LogNormal": lambda x, *_: x > 0,
+    "InverseGamma": lambda x, *_: x > 0,
+    "Gamma": lambda x, shape, _: (x > 0) | _may_be_one(shape),
+    "Weibull": lambda x, shape, _: (x > 0) | _may_be_one(shape),
+    "Beta": lambda x, a, b: ((x > 0) | _may_be_one(a)) & ((x < 1) | _may_be_one(b)),
+}
+
+_FAMILIES = (
     NORMAL,
     CAUCHY,
     _folded(
@@ -261,3 +275,4 @@ FAMILIES = (
     ),
     Family("Flat", (), "real", lambda x: ZERO, None),
 )
+FAMILIES = tuple(replace(family, avoids_edge=_EDGES.get(family.name)) for family in _FAMILIES)

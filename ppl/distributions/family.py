@@ -86,6 +86,8 @@ class Family:
     rule: tuple[str, Callable[..., Term]] | None = None
     vector_rule: Callable[..., Term] | None = None
     is_vector: bool = False
+    # Whether an observed value avoids an end of the support at which the density is zero or infinite.
+    avoids_edge: Callable[..., Term] | None = None
     # The mean and the variance, for a family with infinitely many values.
     moments: Callable[..., tuple[Operand, Operand]] | None = None
     # Other sets of parameters, chosen by their keywords, each with a function to the usual ones.

@@ -95,6 +95,13 @@ class Law(ABC):
         low, high = self.ends()
         return at_most(low, x) & at_most(x, high) & (is_whole(x) if self.is_discrete else TRUE)
 
+    def is_observable(self, x: Any) -> Term:
+        return self.contains(x)
+
+    def has_mass(self) -> Term:
+        """Whether truncation leaves it any value."""
+        return TRUE
+
     def log_tail(self, x: Term, upper: bool) -> Term:
         """log P(X > x) if `upper`, else log P(X <= x)."""
         low, high = self.ends()
@@ -160,6 +167,9 @@ class Basic(Law):
         each = TRUE if inside is TRUE else replace(x, term=~inside).total().equals(0)
         return each & (self.family.vector_rule(x, *self.arguments) if self.family.vector_rule else TRUE)
 
+    def is_observable(self, x: Any) -> Term:
+        return self.contains(x) & (self.family.avoids_edge(x, *self.arguments) if self.family.avoids_edge else TRUE)
+
     def log_density(self, x: Any) -> Term:
         if self.values and self.ends()[1] is not self.values.size - 1:
             # The two sizes are checked to be equal only where this branch is taken.
@@ -224,6 +234,12 @@ class Branch(Law):
 
     def contains(self, x: Any) -> Term:
         return choose(self.condition, self.then.contains(x), self.otherwise.contains(x))
+
+    def is_observable(self, x: Any) -> Term:
+        return choose(self.condition, self.then.is_observable(x), self.otherwise.is_observable(x))
+
+    def has_mass(self) -> Term:
+        return choose(self.condition, self.then.has_mass(), self.otherwise.has_mass())
 
     def log_density(self, x: Any) -> Term:
         return choose(self.condition, self.then.log_density(x), self.otherwise.log_density(x))
@@ -306,6 +322,15 @@ def _tighter(pick: Any, first: Term, second: Term) -> Term:
 
 
 class Truncated(_Limited):
+    def is_observable(self, x: Any) -> Term:
+        return self.contains(x) & self.inner.is_observable(x)
+
+    def has_mass(self) -> Term:
+        if self.is_discrete:
+            return self.inner.log_between(self.lower, self.upper) > IMPOSSIBLE
+        low, high = self.ends()
+        return self.inner.has_mass() & _less(low, high) if not terms.is_const(low, -math.inf) else TRUE
+
     def log_density(self, x: Any) -> Term:
         inside = require(at_most(self.lower, x) & at_most(x, self.upper))
         if not self.inner.is_proper:

@@ -6,16 +6,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppl.compiler.program import Variable
+from ppl.compiler.program import Factor, Variable
 from ppl.data.derived import any_in_piece, dependencies
 from ppl.distributions.laws import Censored
+from ppl.errors import Intractable
 from ppl.factors.checks import verify
 from ppl.factors.graph import FactorGraph
+from ppl.factors.tables import lay_out, tabulate
 from ppl.ir.arrays import Array
 from ppl.ir.evaluate import Points
+from ppl.ir.intervals import Intervals
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import reads_of, spans_of
-from ppl.ir.terms import FALSE, Term, arrays_in
+from ppl.ir.terms import FALSE, TRUE, Term, arrays_in
 
 
 def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = None) -> FactorGraph:
@@ -31,7 +34,22 @@ def sums_to_one(graph: FactorGraph, node: Variable) -> bool:
         return False
     if any(isinstance(part, Censored) and (part.left is not FALSE or part.right is not FALSE) for part in law.parts()):
         return False
-    return all(verify(graph.store, check) for check in graph.program.factor_of[node.stored].assumes)
+    factor = graph.program.factor_of[node.stored]
+    return all(verify(graph.store, check) for check in factor.assumes) and _always(graph, law.has_mass(), factor)
+
+
+def _always(graph: FactorGraph, condition: Term, factor: Factor) -> bool:
+    """Whether bounds, or else a table of every case, show that `condition` holds at each of the factor's instances."""
+    if condition is TRUE:
+        return True
+    points = graph.store.instances(factor.axes)
+    if Intervals(graph.store.bounds, points)(condition)[0].all():
+        return True
+    try:
+        layouts = lay_out(graph, condition, points, graph.store.hidden)
+        return all(tabulate(graph, condition, layout).values.all() for layout in layouts)
+    except Intractable:
+        return False
 
 
 def _find_barren(graph: FactorGraph, may_drop: Callable[[Variable], bool]) -> dict[Array, Numbers]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.compiler.evidence import let_evidence, soft_evidence, varies_continuously
 from ppl.compiler.program import Check, Factor, Fragment, Program, Tensor, Variable
-from ppl.data.derived import derive_fixed, refuse_cycles
+from ppl.data.derived import any_in_piece, derive_fixed, refuse_cycles
 from ppl.data.entries import Entry, entry_of
 from ppl.data.parts import Part, assemble, by_variable
 from ppl.data.sources import Supplied
@@ -66,6 +66,7 @@ def bind(supplied: Supplied, evidence: Evidence, may_be_impossible: bool = False
     extra = (*(factor for fragment in evidence.fragments for factor in fragment.factors), *added)
     graph = FactorGraph(store, (*program.body.factors, *extra), _memo_for(program, extra))
     _require_observations(store)
+    _refuse_split_vectors(store)
     lets = [variable.value for variable in program.variables.values() if variable.role == "let"]
     refuse_gaps(store, [(f.axes, f.term) for f in graph.factors] + [(value.axes, value.term) for value in lets])
     for check in checks:
@@ -176,6 +177,16 @@ def _observe(
 def _force(store: Store, variable: Variable, values: Numbers) -> None:
     array = variable.stored if variable.role == "node" else store.program.forced[variable.name]
     store.observe(variable, array, values, is_forced=True)
+
+
+def _refuse_split_vectors(store: Store) -> None:
+    """An intervention cuts a node from its distribution, and part of a vector has none of its own to lose."""
+    for node in store.program.nodes:
+        if node.is_vector and (forced := store.forced(node.stored)).any():
+            is_split = any_in_piece(store, node.stored, forced) & any_in_piece(store, node.stored, ~forced)
+            for row in np.flatnonzero(is_split)[:1]:
+                name = store.element_name(node.name, node.axes[:-1], row)
+                raise ModelError(f"`{name}` is drawn as one vector, so `do` must set all of it or none", node.span)
 
 
 def _require_observations(store: Store) -> None:

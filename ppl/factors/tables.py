@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -36,7 +37,7 @@ class Layout(NamedTuple):
 
     @property
     def cells(self) -> float:
-        return float(np.prod(self.shape, dtype=float))
+        return float(min(math.prod(self.shape), 10**300))
 
 
 class Tables(NamedTuple):

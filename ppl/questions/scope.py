@@ -61,7 +61,7 @@ class Scope:
         name = print_expr(expr)
         if as_event:
             value, name = as_boolean(value, expr, context), f"P({name})"
-        return Compiled(Quantity(name, value), fragment)
+        return Compiled(Quantity(name, value, is_event=as_event), fragment)
 
     def conditions(self, exprs: tuple[tree.Expr, ...]) -> Fragment:
         def make() -> Fragment:
@@ -83,7 +83,7 @@ class Scope:
             if variable.role in ("data", "param"):
                 fault = "cannot be given element by element" if argument == "data" else f"has no place in `{argument}`"
                 raise ModelError(f"{variable} is an input, so it {fault}", help="give its whole value in the data")
-            if value is not None:
+            if value is not None or argument == "do":
                 parts.append(Part(str(key), variable, addresses, value))
         return parts
 

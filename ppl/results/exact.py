@@ -16,6 +16,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.factors.tables import MOST_CELLS, Layout, lay_out, tabulate
 from ppl.ir.arrays import Array
 from ppl.ir.evaluate import Points
+from ppl.ir.formulas import require
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import Term
@@ -63,7 +64,9 @@ class ExactAnswer(Answer):
             values = np.arange(len(store.members(value.domain)))
         else:
             values = np.unique(
-                np.concatenate([np.zeros(0), *(results[chances > 0] for _, results, chances in outcomes)])
+                np.concatenate(
+                    [np.zeros(0), *(found[(chances > 0) | np.isfinite(found)] for _, found, chances in outcomes)]
+                )
             )
         if len(points) * len(values) > MOST_CELLS or np.isnan(values).any():
             return Estimates(moments=_moments(len(points), outcomes))
@@ -76,7 +79,7 @@ class ExactAnswer(Answer):
         """Places among `points`; at each, the value of `term` in every case of its unknowns; and their chances."""
         for layout in self._layouts(term, points):
             if layout.cells * len(layout.places) > MOST_CELLS:
-                message = f"this depends on {len(layout.shape)} unknowns at once, with {layout.cells:.3g} cases"
+                message = f"this depends on {len(layout.shape)} unknowns at once, which have too many cases to list"
                 raise Intractable(message, help=_USE_A_SAMPLER)
             tables, count = tabulate(self.graph, term, layout), len(layout.places)
             yield layout.places, tables.values[tables.which].reshape(count, -1), self._joints(layout).reshape(count, -1)
@@ -118,8 +121,10 @@ class ExactAnswer(Answer):
 
     def _own_tables(self, array: Array, addresses: Numbers) -> Iterator[tuple[Layout, Numbers]]:
         factor = self.graph.program.factor_of[array]
-        for layout in self._layouts(factor.term, self.graph.store.instances(factor.axes).select(addresses)):
-            tables = tabulate(self.graph, factor.term, layout)
+        # A uniform density does not read its own value, but its table still needs that axis.
+        term = factor.term + require(array.element > -np.inf)
+        for layout in self._layouts(term, self.graph.store.instances(factor.axes).select(addresses)):
+            tables = tabulate(self.graph, term, layout)
             yield layout, np.nan_to_num(np.exp(tables.values))[tables.which]
 
     def _node(self, node: Variable) -> Estimates:

@@ -28,6 +28,8 @@ class Quantity(NamedTuple):
     name: str
     value: Tensor
     variable: Variable | None = None
+    # Whether it is a Boolean whose probability was asked for.
+    is_event: bool = False
 
     @staticmethod
     def of(variable: Variable) -> Quantity:

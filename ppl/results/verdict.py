@@ -48,8 +48,9 @@ def worst_element(
     disagreement = np.where(is_still, 0, found.r_hat - r_hat_limit(ess, quantities, chains))
     if np.any(disagreement > 0) and (found.r_hat[np.nanargmax(disagreement)] > WORST_R_HAT or ess.min() >= LEAST_ESS):
         at = int(np.nanargmax(disagreement))
-        kind = "apart" if found.r_hat[at] > 1.2 else "slow"
-        return at, kind, f"has R-hat {found.r_hat[at]:.3g}", max(2.0, LEAST_ESS / ess.min())
+        kind, r_hat = "apart" if found.r_hat[at] > 1.2 else "slow", found.r_hat[at]
+        description = f"has R-hat {r_hat:.3g}" if r_hat < 1e6 else "stays at different values in different chains"
+        return at, kind, description, max(2.0, LEAST_ESS / ess.min())
     ess = np.where(is_still, np.inf, ess)
     if np.any(ess < LEAST_ESS):
         at = int(ess.argmin())
@@ -61,9 +62,9 @@ _CURES = {
     "drift": "the posterior may be improper: give it a proper prior, or more data",
     "stuck": "hard constraints may trap the sampler: try an exact method,"
     " or solve a constraint for one of its variables",
-    "apart": "the chains are in different modes or far from one: if labels can swap, declare the means `ordered`;"
-    " else centre the predictors or tighten the priors",
-    "slow": "raise `max_sweeps`, or reduce the correlation between unknowns, as by centring predictors",
+    "apart": "the run is too short, or the chains are in different modes: if labels can swap, declare the means"
+    " `ordered`; else centre the predictors or tighten the priors",
+    "slow": "raise `max_sweeps` or `draws`, or reduce the correlation between unknowns, as by centring predictors",
 }
 
 

@@ -182,7 +182,7 @@ def test_bad_option_is_named(method, option):
 def test_frozen_field_is_never_trusted(method, seed):
     """Every spin is as likely up as down, but a chain never leaves the mode that it starts in."""
     posterior = ppl.load("ising").infer({"n": 12, "coupling": 1.0}, method=method, seed=seed, warmup=200, draws=200)
-    assert "R-hat" in posterior.faults[0]
+    assert not posterior.converged
 
 
 def test_mirrored_modes_are_never_mistaken_for_one(method):

@@ -24,7 +24,10 @@ from ppl.results.sampled import Record, SampledAnswer
 from ppl.results.verdict import Fault
 
 _FIRST_DRAWS = 1000
-_MOST_DRAWS_KEPT = 4000
+# A long run is thinned to this many draws a chain, or to this many values in all if that allows more.
+_MOST_DRAWS_KEPT, _MOST_VALUES_KEPT = 4000, 1 << 21
+# A run goes on, within this much work, until an event that was asked about has gone each way this often.
+_RARE_WORK, _FEWEST_HITS = 1e7, 100
 _BATCHES = 20
 _SETTLING_SWEEPS = 25
 # A kernel returns after about this many operations, so that Ctrl-C and progress are prompt.
@@ -61,6 +64,12 @@ def sample(graph: FactorGraph, sampler: Sampler, request: Request, settings: Set
         return _Run(graph, sampler, request, settings, pool if threads > 1 else None).until_checked()
 
 
+def _fewest_hits(records: list[Record]) -> float:
+    """How often the rarer outcome came up, for the rarest of the single events that were asked about."""
+    events = [record.draws for record in records if record.quantity.is_event and record.draws is not None]
+    return min((min(draws.sum(), draws.size - draws.sum()) for draws in events if len(draws) == 1), default=np.inf)
+
+
 class _Run:
     def __init__(
         self,
@@ -84,8 +93,9 @@ class _Run:
         warmup, sweeps = settings.warmup, settings.draws or _FIRST_DRAWS
         if settings.draws is None and warmup + sweeps > budget:
             warmup, sweeps = min(warmup, budget // 2), budget - min(warmup, budget // 2)
+        most_kept = _MOST_DRAWS_KEPT
         while True:
-            thin = 1 if settings.draws else -(-sweeps // _MOST_DRAWS_KEPT)
+            thin = 1 if settings.draws else -(-sweeps // most_kept)
             recorder = Recorder(self.graph, self.sampler.layout, self.request.targets, settings.chains, sweeps // thin)
             if not self.swept:
                 start(self.graph, self.chains, self.rng)
@@ -95,10 +105,14 @@ class _Run:
             records, faults = recorder.finish()
             faults = faults or self._trapped(records)
             left = budget - self.swept
-            if settings.draws or not faults or left < sweeps:
+            shortfalls = [fault.shortfall for fault in faults]
+            if self.swept * self.sampler.work < _RARE_WORK and (hits := _fewest_hits(records)) < _FEWEST_HITS:
+                shortfalls.append(_FEWEST_HITS / max(hits, 1))
+            if settings.draws or not shortfalls or left < sweeps:
                 break
+            most_kept = max(_MOST_DRAWS_KEPT, _MOST_VALUES_KEPT // (settings.chains * recorder.width))
             warmup = min(sweeps, left) // 8
-            sweeps = int(min(left - warmup, sweeps * np.clip(1.4 * max(fault.shortfall for fault in faults), 2, 8)))
+            sweeps = int(min(left - warmup, sweeps * np.clip(1.4 * max(shortfalls), 2, 8)))
         note = f"{counted(settings.chains, 'chain')} of {counted(recorder.length, 'draw')}"
         note += f" from {self.swept:,} sweeps"
         shape = settings.chains, recorder.length

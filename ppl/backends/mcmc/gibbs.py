@@ -13,7 +13,9 @@ class Gibbs(Backend):
         from ppl.backends.mcmc.gibbs_steps import gibbs_step
         from ppl.backends.mcmc.sampling import plan_sampler
 
-        return plan_sampler(without_barren(graph), request, "gibbs", gibbs_step, blocks_suffice=True)
+        return plan_sampler(
+            without_barren(graph), request, "gibbs", lambda units: [gibbs_step(units)], blocks_suffice=True
+        )
 
 
 BACKEND = Gibbs()

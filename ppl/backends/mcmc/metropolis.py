@@ -14,7 +14,7 @@ class Metropolis(Backend):
     options = (*Gibbs.options, "proposals")
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
-        from ppl.backends.mcmc.metropolis_steps import metropolis_step
+        from ppl.backends.mcmc.metropolis_steps import metropolis_steps
         from ppl.backends.mcmc.sampling import plan_sampler
 
         proposals, latents = request.options.get("proposals") or {}, {node.name: node for node in graph.latents}
@@ -28,7 +28,7 @@ class Metropolis(Backend):
                 )
         laws = {name: request.law_for(latents[name], text) for name, text in proposals.items()}
         return plan_sampler(
-            graph, request, ("mh", *proposals.items()), partial(metropolis_step, laws=laws), blocks_suffice=False
+            graph, request, ("mh", *proposals.items()), partial(metropolis_steps, laws=laws), blocks_suffice=False
         )
 
 

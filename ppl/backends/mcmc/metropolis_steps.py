@@ -3,42 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
 from ppl.backends.mcmc import code
 from ppl.backends.mcmc.kernels import frame, walks
 from ppl.backends.mcmc.neighbours import Units
 from ppl.backends.mcmc.steps import Field, Step, coordinate_range, step_for
-from ppl.distributions.laws import Censored, Law
+from ppl.distributions.laws import Censored, Law, numeric
 from ppl.errors import ModelError
 from ppl.ir.formulas import or_impossible
-from ppl.ir.terms import Term, cast, load, substitute
+from ppl.ir.terms import cast, load, substitute
 from ppl.native.statements import OUT, Function
 
 # With more values than this, or than the second for a count, a node takes a random walk among them instead.
 _MOST_MEMBERS, _MOST_COUNTS = 256, 4
+_USUAL_ONE_IN = 10
 
 
-def metropolis_step(units: Units, laws: Mapping[str, Law]) -> Step:
+def metropolis_steps(units: Units, laws: Mapping[str, Law]) -> list[Step]:
     node, (low, high) = units.node, coordinate_range(units.graph, units.node)
     parts = list(units.parts())
     found = code.split(units, parts) if node.is_continuous else code.Split(units.focus(), [], parts)
     fields: dict[int, Field] = dict(zip((frame.PREPARE, frame.DENSITY), code.prepared_density(units, found)))
-    details: dict[str, Any] = {
-        "fields": fields,
-        "scratch": len(found.statistics) + 1,
-        "proposes_for": node.name,
-        "work": 4,
-    }
-    if node.name in laws:
-        fields[frame.EXTRA], fields[frame.SECOND_EXTRA] = _proposal_functions(units, laws[node.name])
-        return step_for(units, "the given proposal", walks.propose_custom, memory=walks.VISITS, **details)
+    make = partial(step_for, units, fields=fields, scratch=len(found.statistics) + 1, proposes_for=node.name, work=4)
     has_labels = node.domain is not None and node.domain.first is None
     if not node.is_continuous and (has_labels or high - low <= (_MOST_MEMBERS if node.domain else _MOST_COUNTS)):
-        return step_for(
-            units, "proposals of another value", walks.propose_value, memory=walks.VISITS + int(high - low), **details
-        )
-    return step_for(units, "adaptive random walk", walks.random_walk, memory=walks.VISITS, **details)
+        usual = make("proposals of another value", walks.propose_value, memory=walks.VISITS + int(high - low))
+    else:
+        usual = make("adaptive random walk", walks.random_walk, memory=walks.VISITS)
+    if node.name not in laws:
+        return [usual]
+    given = make("the given proposal", walks.propose_custom, memory=walks.VISITS)
+    given.fields[frame.EXTRA], given.fields[frame.SECOND_EXTRA] = _proposal_functions(units, laws[node.name])
+    # No check could tell if the given proposal never reaches some of the node's values.
+    usual.fields[frame.SELDOM], usual.proposes_for = _USUAL_ONE_IN, None
+    usual.description += f", in one sweep of {_USUAL_ONE_IN}"
+    return [given, usual]
 
 
 def _proposal_functions(units: Units, law: Law) -> tuple[Function, Function]:
@@ -48,7 +48,7 @@ def _proposal_functions(units: Units, law: Law) -> tuple[Function, Function]:
     if not is_usable or units.is_row or law.is_discrete == node.is_continuous:
         kind = "continuous" if node.is_continuous else "discrete"
         raise ModelError(f"the proposal for {node} must be a proper {kind} distribution of one value")
-    x: Term = load(OUT)
+    x, law = load(OUT), law if node.domain else numeric(law)
     if node.domain and not law.domain:
         if node.domain.first is None:
             raise ModelError(f"the proposal for {node} must be a distribution over `{node.domain}`")

@@ -37,15 +37,20 @@ class Track:
         self.running: RunningSummary | None = None
 
 
+def _nodes_read(graph: FactorGraph, targets: Sequence[Quantity] | None) -> set[Array]:
+    terms = [target.value.term for target in targets or ()]
+    return {array for term in terms for array in (*term.arrays, *graph.sources(term)) if array in graph.offsets}
+
+
 def tracks_of(graph: FactorGraph, targets: Sequence[Quantity] | None) -> list[Track]:
     """The targets, or else every unknown node and random scalar `let`; and every sampled node, since all must mix."""
     store, named = graph.store, {target.name: target for target in targets or ()}
     tracks = [Track(graph, target, True) for target in named.values() if target.value.term.is_random]
+    latents, read = set(graph.latents), _nodes_read(graph, targets)
     for variable in graph.program.variables.values():
         is_let = variable.role == "let" and not variable.axes and variable.value.term.is_random
-        if variable.name not in named and (
-            variable in graph.latents or (targets is None and (is_let or variable.role == "node"))
-        ):
+        is_reported = (is_let or variable.role == "node") if targets is None else variable.array in read
+        if variable.name not in named and (variable in latents or is_reported):
             tracks.append(Track(graph, Quantity.of(variable), False))
     return [track for track in tracks if track.addresses.size and (not track.node or store.hidden(track.node).any())]
 
@@ -57,7 +62,10 @@ class Recorder:
         self, graph: FactorGraph, layout: Layout, targets: Sequence[Quantity] | None, chains: int, draws: int
     ) -> None:
         self.graph, self.chains, self.length, self.done = graph, chains, draws, 0
-        self.tracks, self._keeps_unasked = tracks_of(graph, targets), targets is None
+        self.tracks = tracks_of(graph, targets)
+        # A target's own nodes keep their draws too, so that events about it can be asked later.
+        read = _nodes_read(graph, targets)
+        self._worth_keeping = {track for track in self.tracks if targets is None or track.node in read}
         self._unknown = {node.stored: np.flatnonzero(graph.unknown(node.stored)) for node in graph.latents}
         starts = np.cumsum([0, *(addresses.size for addresses in self._unknown.values())])
         self._rows = {array: slice(start, stop) for array, start, stop in zip(self._unknown, starts, starts[1:])}
@@ -73,7 +81,7 @@ class Recorder:
         for track in sorted(self.tracks, key=lambda track: track.addresses.size):
             count = track.addresses.size
             room -= 0 if track.is_wanted else count * chains * draws
-            if not track.is_wanted and (count > (LARGE if targets is None else _SMALL) or room < 0):
+            if not track.is_wanted and (count > (LARGE if track in self._worth_keeping else _SMALL) or room < 0):
                 node = track.quantity.variable
                 low, high = (
                     graph.store.limits(node.stored) if node and track.node and graph.is_finite(node) else (0, -1)
@@ -152,10 +160,12 @@ class Recorder:
             else:
                 assert draws is not None
                 found = diagnose(draws)
-                if not (track.is_wanted or self._keeps_unasked):
+                if not (track.is_wanted or track in self._worth_keeping):
                     table = tally(draws, quantity.value, self.graph)
                     draws = None
             records.append(Record(quantity, track.addresses, found, draws, table))
+            if not (track.is_wanted or track.node in self._unknown or np.isfinite(found.mean).all()):
+                continue  # It says nothing of the chains that something made from them has no mean.
             must_move = track.node in self._unknown and bool(
                 quantity.variable and quantity.variable.is_continuous and quantity.variable.support != "simplex"
             )

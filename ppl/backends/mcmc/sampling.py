@@ -11,6 +11,7 @@ from ppl.backends.mcmc.blocks import Joint, plan_joint_steps
 from ppl.backends.mcmc.ground import Ground
 from ppl.backends.mcmc.machine import Sampler
 from ppl.backends.mcmc.neighbours import Units
+from ppl.backends.mcmc.regeneration import plan_regeneration
 from ppl.backends.mcmc.state import Layout
 from ppl.backends.mcmc.steps import Step
 from ppl.backends.protocol import Plan, Refusal, Request
@@ -25,9 +26,9 @@ _NANOSECONDS_PER_OPERATION = 5
 
 
 def plan_sampler(
-    graph: FactorGraph, request: Request, key: Hashable, step_of: Callable[[Units], Step], blocks_suffice: bool
+    graph: FactorGraph, request: Request, key: Hashable, steps_of: Callable[[Units], list[Step]], blocks_suffice: bool
 ) -> Plan | Refusal:
-    """If `blocks_suffice`, elements that a block draws get no step of their own. `key` identifies `step_of`."""
+    """If `blocks_suffice`, elements that a block draws get no step of their own. `key` identifies `steps_of`."""
     settings, block = driver.Settings.of(request.options), request.options.get("block") or "auto"
     if block not in ("auto", "zeros"):
         raise ModelError(f'`block` is "auto" or "zeros", not {block!r}')
@@ -35,21 +36,27 @@ def plan_sampler(
         if node.support == "covariance":
             return Refusal(f"it has no step for the covariance matrix {node}", node.span)
         if node.law and node.is_continuous and any(isinstance(part, Censored) for part in node.law.parts()):
-            return Refusal(f"{node} is censored but not observed", node.span)
+            return Refusal(
+                f"{node} is censored but not observed; for a clipped value, use a `let` with `min`", node.span
+            )
 
     def build() -> Sampler:
         layout, discrete = Layout(graph), [node for node in graph.latents if not node.is_continuous]
         joint = Joint([], np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
         if _may_be_tied(graph, discrete):
             joint = plan_joint_steps(Ground(graph, layout, discrete), only_zeros=block == "zeros")
-        steps = []
+        steps: list[Step] = []
         for node in _deepest_first(graph):
             mask, offset = graph.unknown(node.stored).copy(), graph.offsets[node.stored]
             if blocks_suffice:
                 mask[joint.covered[(joint.covered >= offset) & (joint.covered < offset + mask.size)] - offset] = False
             if mask.any():
-                steps.append(step_of(Units(graph, layout, node, mask)))
-        return Sampler(layout, [step for step in [*steps, *joint.steps] if step.sites], joint.at_risk)
+                steps += steps_of(Units(graph, layout, node, mask))
+        return Sampler(
+            layout,
+            [step for step in [*steps, *joint.steps, *plan_regeneration(graph, layout)] if step.sites],
+            joint.at_risk,
+        )
 
     sampler = graph.remember(("sampler", key, block), build)
     sweeps = settings.chains * (settings.warmup + (settings.draws or 1000))

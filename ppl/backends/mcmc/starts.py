@@ -10,6 +10,7 @@ import numpy as np
 from ppl.backends.mcmc.ground import Ground
 from ppl.backends.mcmc.kernels import joint
 from ppl.backends.mcmc.machine import Chain, Code, Sampler
+from ppl.backends.mcmc.regeneration import mixed_ties
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch, any_in_piece
 from ppl.errors import ImpossibleEvidence, Intractable
@@ -23,7 +24,6 @@ from ppl.results.arranging import as_written
 _CANDIDATES = 4
 # With few unknowns, chains are picked from this many times more candidates, so as to start far apart.
 _SURPLUS, _FEW_UNKNOWNS = 4, 50
-_PRIOR_TRIES = 3
 # A prior this wide says nothing of where to start, and a chain can take long to return from its far reaches.
 _VAGUE = 100.0
 _VAGUE_LOG = 12.0
@@ -34,12 +34,17 @@ _FEWEST_PASSES = 200
 _ELEMENTS_PROBED = 32
 
 
+# Where candidates come from: the prior with its vague parts tamed, all at once or parents strictly first; values near
+# zero; and the prior itself.
+TAMED, TAMED_IN_ORDER, MODEST, PRIOR = range(4)
+
+
 def start(graph: FactorGraph, chains: Sequence[Chain], rng: np.random.Generator) -> None:
-    """Draws from the prior if they will do; else modest values; else a search from the prior's draws."""
+    """Candidates that are possible as they stand are tried before any search, and the untamed prior last of all."""
     waiting, size = list(chains), max(_CANDIDATES, len(chains))
-    is_small = graph.unknown_elements().size <= _FEW_UNKNOWNS
-    for attempt in range(2 + _PRIOR_TRIES):
-        batch = _candidates(graph, size * _SURPLUS if is_small else size, rng, attempt)
+    size *= _SURPLUS if graph.unknown_elements().size <= _FEW_UNKNOWNS else 1
+    for source in (TAMED, MODEST, TAMED_IN_ORDER):
+        batch = _candidates(graph, size, rng, source)
         densities = (graph.log_densities(factor, batch).sum(axis=0) for factor in graph.factors)
         with np.errstate(invalid="ignore"):
             possible = np.flatnonzero(np.isfinite(sum(densities, np.zeros(batch.size))))
@@ -47,16 +52,16 @@ def start(graph: FactorGraph, chains: Sequence[Chain], rng: np.random.Generator)
             waiting.pop().load(batch, draw)
         if not waiting:
             return
-        if not attempt:
+        if source == TAMED:
             _refuse_hopeless(graph)
     search = Search(graph, chains[0].sampler)
     for chain in waiting:
-        for attempt in (2, 0, 1):
-            chain.load(_candidates(graph, _CANDIDATES, rng, attempt), 0)
+        for source in (TAMED_IN_ORDER, MODEST, PRIOR, PRIOR):
+            chain.load(_candidates(graph, _CANDIDATES, rng, source), _CANDIDATES - 1)
             if search.finds_possible(chain) and not _first_fault(graph, chain):
                 break
         else:
-            cure = "the evidence may be impossible; an exact method can tell"
+            cure = "the evidence may be impossible, or possible only far from the prior"
             raise Intractable(f"no possible starting point was found: {_first_fault(graph, chain)}", help=cure)
 
 
@@ -75,25 +80,28 @@ def _far_apart(graph: FactorGraph, batch: Batch, draws: Numbers, count: int) -> 
     return list(draws[chosen])
 
 
-def _candidates(graph: FactorGraph, size: int, rng: np.random.Generator, attempt: int) -> Batch:
-    """Attempt 0 is the prior with its vague parts tamed, 1 is modest values, and the rest are the prior itself."""
+def _candidates(graph: FactorGraph, size: int, rng: np.random.Generator, source: int) -> Batch:
     store, batch = graph.store, Batch(graph.store, size)
     for node in graph.latents:
         seen = store.values(node.stored)[:, None]
         batch.values[node.stored] = seen.repeat(size, axis=1)
-        if attempt == 1 or node.law is None or any(node.stored in group for group in graph.program.recursive_groups):
+        if (
+            source == MODEST
+            or node.law is None
+            or any(node.stored in group for group in graph.program.recursive_groups)
+        ):
             guess = _modest(graph, node, size, rng)
-            if node.law is None and attempt == 0 and graph.is_finite(node):
+            if node.law is None and source == TAMED and graph.is_finite(node):
                 # A strongly coupled field has a mode at each extreme, and chains must start in both to disagree.
                 guess[:, :2] = store.limits(node.stored)
             batch.values[node.stored] = np.where(np.isnan(seen), guess, seen)
-    if attempt != 1:
+    if source != MODEST:
         wanted = {
             node.stored: any_in_piece(store, node.stored, graph.unknown(node.stored))
             for node in graph.latents
             if node.law
         }
-        draw_forward(batch, wanted, rng, partial(_amend, graph, rng, size, attempt == 0), in_order=attempt == 2)
+        draw_forward(batch, wanted, rng, partial(_amend, graph, rng, size, source != PRIOR), in_order=source != TAMED)
     for node in graph.latents:
         if node.is_ordered:
             values, starts = batch.values[node.stored], store.row_starts(node.axes)
@@ -131,7 +139,15 @@ def _amend(
     is_unusable = ~np.isfinite(drawn)
     if tames and node.support in ("positive", "unit"):
         is_unusable |= np.abs(np.log(drawn / (1 - drawn * (node.support == "unit")))) > _VAGUE_LOG
-    if tames and node.is_continuous:
+    if (
+        tames
+        and graph.is_finite(node)
+        and not node.is_vector
+        and any(node is parent for parent, _ in mixed_ties(graph))
+    ):
+        # A value that is rare in the prior may be the right one, and hard to reach once its children have settled.
+        is_unusable |= np.arange(drawn.size) % size < size // 2
+    if tames and not graph.is_finite(node):
         is_wide = np.ptp(drawn) > max(_VAGUE, np.abs(drawn).max() / 8)
         is_unusable |= is_wide or 2 * np.count_nonzero(is_unusable) >= drawn.size
     if not is_unusable.any():

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, call, doubles_at, helper, ints_at, shifted, words_at
-from ppl.native.random import below
+from ppl.native.random import below, uniform
 
 # A chain. ADAPTING counts warm-up sweeps from 1, and is 0 afterwards. FAULT is 1 + the address in the state of an
 # element whose conditional could not be drawn from.
@@ -23,7 +25,9 @@ CHAIN_FIELDS = 8
 KERNEL, SITES, ADDRESSES, UNITS, ROWS, PREPARE, DENSITY, SCALE, SETTINGS, OWN, REFRESHES, EXTRA, SECOND_EXTRA = range(
     13
 )
-STEP_FIELDS = 13
+# If not 0, the step takes its turn one time in this many.
+SELDOM = 13
+STEP_FIELDS = 14
 # Settings: the ends of a site's values, and a conjugate step's power.
 LOW, HIGH, POWER = range(3)
 
@@ -54,14 +58,11 @@ def sweep(
         sites += steps[number * STEP_FIELDS + SITES]
     for _ in range(sweeps):
         for number in range(sites if is_random else count):
-            if is_random:
-                spec, site = steps, below(rng, sites)
-                while site >= spec[SITES]:
-                    spec, site = shifted(spec, STEP_FIELDS), site - spec[SITES]
-                call(spec[KERNEL], spec, chain, site, site + 1)
-            else:
-                spec = shifted(steps, number * STEP_FIELDS)
-                call(spec[KERNEL], spec, chain, 0, spec[SITES])
+            spec, site = (steps, below(rng, sites)) if is_random else (shifted(steps, number * STEP_FIELDS), 0)
+            while is_random and site >= spec[SITES]:
+                spec, site = shifted(spec, STEP_FIELDS), site - spec[SITES]
+            if not spec[SELDOM] or not below(rng, spec[SELDOM]):
+                call(spec[KERNEL], spec, chain, site, site + 1 if is_random else spec[SITES])
         chain[ADAPTING] += chain[ADAPTING] > 0
         waited += 1
         if waited == thin:
@@ -146,3 +147,36 @@ def try_at(spec: Ints, chain: Ints, site: int, partner: int, y: float) -> float:
         return -math.inf
     jacobian = move(scale, chain, ints_at(spec[ADDRESSES])[site], partner, y)
     return jacobian + density(spec[DENSITY], chain, ints_at(spec[UNITS])[site])
+
+
+@helper
+def at_value(function: int, chain: Ints, site: int, value: float) -> float:
+    """Call a function of a distribution, which reads the value in question from the first element of its `out`."""
+    out = doubles_at(chain[SCRATCH])
+    kept, out[0] = out[0], value
+    result = density(function, chain, site)
+    out[0] = kept
+    return result
+
+
+@helper
+def _double_of(rank: int) -> float:
+    """The doubles in their order."""
+    return float(np.int64(rank ^ (2**63 - 1) if rank < 0 else rank).view(np.float64))
+
+
+@helper
+def draw_by_inversion(log_cdf: int, chain: Ints, unit: int, scale: int) -> float:
+    """Bisection over the doubles in their order, which serves any distribution at any scale."""
+    level = math.log(uniform(words_at(chain[RNG])))
+    under, over = -0x7E00000000000000, 0x7E00000000000000
+    while under + 1 < over:
+        middle = (under >> 1) + (over >> 1) + (under & over & 1)
+        is_reached = at_value(log_cdf, chain, unit, _double_of(middle)) >= level
+        under, over = (under, middle) if is_reached else (middle, over)
+    return (_double_of(over) + 0.5) // 1 if scale == INTEGER else _double_of(over)
+
+
+@helper
+def coordinate_of(scale: int, value: float) -> float:
+    return math.log(value) if scale == LOGARITHM else math.log(value / (1 - value)) if scale == LOGIT else value

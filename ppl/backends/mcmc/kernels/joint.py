@@ -11,6 +11,9 @@ from ppl.backends.mcmc.kernels.frame import (
     EXTRA,
     FAULT,
     INTEGER,
+    LOGARITHM,
+    LOGIT,
+    PLANE,
     REAL,
     RNG,
     SCRATCH,
@@ -18,7 +21,9 @@ from ppl.backends.mcmc.kernels.frame import (
     SHARE,
     STATE,
     coordinate,
+    coordinate_of,
     density,
+    draw_by_inversion,
     generated,
     move,
 )
@@ -37,8 +42,13 @@ ADDRESS, SCALES, LEAST, VALUES, FUNCTIONS, FACTOR, UNIT, SCOPE_STARTS, SCOPES, T
 # eliminated there; instances; the earlier buckets whose messages it takes; and a place in the scratch array.
 BLOCK_STARTS, MEMBER_STARTS, MEMBERS, HELD_STARTS, HELD, CHILD_STARTS, CHILDREN, PLACES = range(8)
 
+# Groups that are redrawn, at SECOND_EXTRA: an unknown and then its children. Each member has the number of the log
+# distribution function to draw it from, or -1 to draw it evenly; that function's unit; and its own density's instance.
+GROUP_STARTS, GROUPED, KINDS, LOG_CDFS, CDF_UNITS, OWN_INSTANCES = range(6)
+
 _MOST_MOVED = 4
 _LONGEST_SEARCH = 64
+_FEW_TOUCHES = 30
 REPAIR_SCRATCH = 2 * _LONGEST_SEARCH
 
 
@@ -170,6 +180,60 @@ def exchange(spec: Ints, chain: Ints, first: int, last: int) -> float:
 
 
 @helper
+def _is_drawable(ground: Ints, unknown: int, y: float) -> bool:
+    """Inversion finds only what a double can hold, so no move may start or end beyond that."""
+    scale = ints_at(ground[SCALES])[unknown]
+    limit = 690 if scale == LOGARITHM else 30 if scale == LOGIT else 1e15 if scale == INTEGER else 1e290
+    return bool(abs(y) < limit and (scale != INTEGER or _fits(ground, unknown, y)))
+
+
+@helper
+def _left_over(ground: Ints, groups: Ints, chain: Ints, first: int, stop: int) -> float:
+    """The log density around a group, less the densities that its members are drawn from."""
+    total = _around(ground, chain, shifted(ints_at(groups[GROUPED]), first), stop - first)
+    for at in range(first, stop):
+        own = ints_at(groups[OWN_INSTANCES])[at]
+        if ints_at(groups[KINDS])[at] >= 0 and own >= 0:
+            total -= _instance(ground, chain, own)
+    return total
+
+
+@Kernel
+def regenerate(spec: Ints, chain: Ints, first: int, last: int) -> float:
+    """A Metropolis move that draws an unknown afresh, and then its unknown children from their own distributions."""
+    ground, groups, rng = ints_at(spec[EXTRA]), ints_at(spec[SECOND_EXTRA]), words_at(chain[RNG])
+    state, saved, members = doubles_at(chain[STATE]), shifted(doubles_at(chain[SCRATCH]), 1), ints_at(groups[GROUPED])
+    address, scales = ints_at(ground[ADDRESS]), ints_at(ground[SCALES])
+    for site in range(first, last):
+        start, stop = ints_at(groups[GROUP_STARTS])[site], ints_at(groups[GROUP_STARTS])[site + 1]
+        level, is_sound = _left_over(ground, groups, chain, start, stop) + math.log(uniform(rng)), True
+        for member in range(start, stop):
+            unknown, kind = members[member], ints_at(groups[KINDS])[member]
+            at, scale = address[unknown], scales[unknown]
+            for plane in range(3):
+                saved[3 * (member - start) + plane] = state[at + plane * chain[PLANE]]
+            y = float(ints_at(ground[LEAST])[unknown] + below(rng, ints_at(ground[VALUES])[unknown]))
+            if kind >= 0:
+                log_cdf, unit = ints_at(groups[LOG_CDFS])[kind], ints_at(groups[CDF_UNITS])[member]
+                y = coordinate_of(scale, draw_by_inversion(log_cdf, chain, unit, scale))
+            is_sound &= _is_drawable(ground, unknown, y) & _is_drawable(
+                ground, unknown, coordinate(scale, chain, at, at)
+            )
+            if is_sound:
+                move(scale, chain, at, at, y)
+        if not (is_sound and _left_over(ground, groups, chain, start, stop) > level):
+            for cell in range(3 * (stop - start)):
+                state[address[members[start + cell // 3]] + cell % 3 * chain[PLANE]] = saved[cell]
+        generated(ground[REFRESH], chain, 0)
+    return 0.0
+
+
+@helper
+def _touches(ground: Ints, unknown: int) -> int:
+    return int(ints_at(ground[TOUCH_STARTS])[unknown + 1] - ints_at(ground[TOUCH_STARTS])[unknown])
+
+
+@helper
 def _violations(ground: Ints, chain: Ints, unknown: int) -> int:
     starts, count = ints_at(ground[TOUCH_STARTS]), 0
     for at in range(starts[unknown], starts[unknown + 1]):
@@ -192,6 +256,9 @@ def repair(ground: Ints, chain: Ints, instances: int, frozen: int) -> float:
         size, direction, moves = math.exp(12 * uniform(rng) - 4), below(rng, 3) - 1, 0
         for _ in range(_LONGEST_SEARCH if scope_starts[instance + 1] > scope_starts[instance] else 0):
             unknown = _any_of(ground, chain, SCOPE_STARTS, instance)
+            # One that many instances depend on is slow to try, and seldom the one at fault.
+            if uniform(rng) * _touches(ground, unknown) > _FEW_TOUCHES:
+                continue
             at, scale = ints_at(ground[ADDRESS])[unknown], ints_at(ground[SCALES])[unknown]
             if unknown == frozen or scale == SHARE:
                 continue

@@ -12,8 +12,6 @@ from ppl.backends.mcmc.kernels.frame import (
     EXTRA,
     HIGH,
     INTEGER,
-    LOGARITHM,
-    LOGIT,
     LOW,
     MEMORY,
     OWN,
@@ -21,13 +19,14 @@ from ppl.backends.mcmc.kernels.frame import (
     REFRESHES,
     RNG,
     SCALE,
-    SCRATCH,
     SECOND_EXTRA,
     SETTINGS,
     STATE,
     UNITS,
+    at_value,
     coordinate,
-    density,
+    coordinate_of,
+    draw_by_inversion,
     generated,
     move,
     partner_of,
@@ -172,44 +171,20 @@ def propose_value(spec: Ints, chain: Ints, first: int, last: int) -> float:
     return 0.0
 
 
-@helper
-def _proposal(function: int, chain: Ints, site: int, value: float) -> float:
-    """A function of the user's proposal reads the value in question from the first element of its `out`."""
-    out = doubles_at(chain[SCRATCH])
-    kept, out[0] = out[0], value
-    result = density(function, chain, site)
-    out[0] = kept
-    return result
-
-
-@helper
-def _double_of(rank: int) -> float:
-    """The doubles in their order."""
-    return float(np.int64(rank ^ (2**63 - 1) if rank < 0 else rank).view(np.float64))
-
-
 @Kernel
 def propose_custom(spec: Ints, chain: Ints, first: int, last: int) -> float:
-    """EXTRA is the proposal's log distribution function, which bisection inverts; SECOND_EXTRA its log density."""
+    """EXTRA is the proposal's log distribution function, and SECOND_EXTRA its log density."""
     rng, scale, state = words_at(chain[RNG]), spec[SCALE], doubles_at(chain[STATE])
     for site in range(first, last):
-        at, level = ints_at(spec[ADDRESSES])[site], math.log(uniform(rng))
-        under, over = -0x7E00000000000000, 0x7E00000000000000
-        while under + 1 < over:
-            middle = (under >> 1) + (over >> 1) + (under & over & 1)
-            under, over = (
-                (under, middle) if _proposal(spec[EXTRA], chain, site, _double_of(middle)) >= level else (middle, over)
-            )
-        before, value, start = state[at], _double_of(over), coordinate(scale, chain, at, at)
-        value = np.floor(value + 0.5) if scale == INTEGER else value
-        y = math.log(value) if scale == LOGARITHM else math.log(value / (1 - value)) if scale == LOGIT else value
+        at, value = ints_at(spec[ADDRESSES])[site], draw_by_inversion(spec[EXTRA], chain, site, scale)
+        before, start, y = state[at], coordinate(scale, chain, at, at), coordinate_of(scale, value)
         generated(spec[PREPARE], chain, site)
         # The proposal is on the value's own scale, so the Jacobians that `try_at` adds are taken away again.
-        forth = _proposal(spec[SECOND_EXTRA], chain, site, value)
+        forth = at_value(spec[SECOND_EXTRA], chain, site, value)
         gain = -forth - try_at(spec, chain, site, at, start) if forth > -math.inf else -math.inf
         gain += move(scale, chain, at, at, start)
         found = try_at(spec, chain, site, at, y)
         if found > -math.inf:
-            found += _proposal(spec[SECOND_EXTRA], chain, site, before) - move(scale, chain, at, at, y)
+            found += at_value(spec[SECOND_EXTRA], chain, site, before) - move(scale, chain, at, at, y)
         _settle(spec, chain, site, at, start, before, math.log(uniform(rng)) < gain + found, VISITS)
     return 0.0
