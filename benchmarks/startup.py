@@ -19,6 +19,8 @@ RATS = Path(__file__).parents[1] / "tests/models/rats.pgm"
 EVERY_STEP = """
 node w[3] ~ Dirichlet(1); node p ~ Beta(1, 1); node rate ~ Gamma(1, 1); node m ~ Normal(0, 1); node s ~ HalfCauchy(1)
 node a ~ Bernoulli(p); node b ~ Bernoulli(0.5); let c = a xor b; observe c = true
+node on ~ Bernoulli(0.5); node u ~ Normal(on, 1); node v ~ Normal(u, 1); observe v = 1
+node g ~ Gamma(1, 1); node h ~ InverseGamma(3, g); node f ~ Normal(0, var = h); observe f = 1
 node j ~ Poisson(rate); node k ~ Poisson(2); let total = j + k; observe total = 40
 plate i in 1500 { node z[i] ~ Categorical(w); node y[i] ~ Normal(m + z[i], s); observe y[i] = i % 3 }
 """

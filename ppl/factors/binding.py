@@ -16,7 +16,7 @@ from ppl.data.parts import Part, assemble, by_variable
 from ppl.data.sources import Supplied
 from ppl.data.store import Store
 from ppl.distributions.laws import Censored
-from ppl.errors import DataError
+from ppl.errors import DataError, ModelError
 from ppl.factors.checks import refuse_gaps, verify
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array, Domain, Fact, Given

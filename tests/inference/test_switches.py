@@ -95,3 +95,14 @@ def test_proposal_over_a_range_is_read_by_value():
     found = model.infer(method="mh", proposals={"k": "DiscreteUniform(1..10)"}, seed=0)
     weights = stats.poisson.pmf(np.arange(1, 11), 9)
     assert abs(found["k"].mean - weights @ np.arange(1, 11) / weights.sum()) < 5 * found["k"].mcse
+
+
+def test_mixture_far_from_its_prior_usually_finds_its_components_at_once():
+    model = ppl.parse("""
+    node w[3] ~ Dirichlet(1); node m[3]: ordered ~ Normal(0, 100); node s[3] ~ HalfNormal(5)
+    plate i in n { node z[i] ~ Categorical(w); node y[i] ~ Normal(m[z[i]], s[z[i]]) }
+    """)
+    y = np.random.default_rng(0).normal(np.repeat([10, 20, 30], 60), 1.5)
+    runs = [model.infer({"y": y}, "m", seed=seed, warmup=500, draws=100)["m"].draws for seed in range(10)]
+    is_found = np.all(np.abs(np.concatenate(runs).mean(axis=1) - [10, 20, 30]) < 1, axis=1)
+    assert is_found.mean() > 0.85

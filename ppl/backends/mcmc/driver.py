@@ -121,8 +121,9 @@ class _Run:
     def _warm_up(self, sweeps: int) -> None:
         for chain in self.chains:
             chain.record[frame.ADAPTING] = self.swept + 1
-        settling = 0 if self.swept else min(_SETTLING_SWEEPS, sweeps // 4)
-        for steps, length in ((self.sampler.settling, settling), (self.sampler.code.record, sweeps - settling)):
+        settling = 0 if self.swept else min(_SETTLING_SWEEPS, sweeps // 8)
+        phases = [(steps, settling) for steps in self.sampler.settling]
+        for steps, length in [*phases, (self.sampler.code.record, sweeps - settling * len(phases))]:
             for done in range(0, length, self.at_once):
                 self._advance(
                     steps, min(self.at_once, length - done), 1, np.zeros(0, dtype=np.int64), np.zeros((0, 1, 1)), 0

@@ -81,16 +81,18 @@ class Sampler:
         return Code(self.layout, fields)
 
     @cached_property
-    def settling(self) -> Numbers:
-        """The steps' records, with positive nodes held still.
+    def settling(self) -> list[Numbers]:
+        """The steps' records for the first sweeps, in which locations move, then scales too, and labels not yet.
 
-        A variance that is fitted to values far from the data can hold them there for thousands of sweeps.
+        A variance or a label that is fitted to values far from the data can hold them there for thousands of sweeps.
         """
-        records = self.code.record.copy()
-        for number, step in enumerate(self.steps):
-            if step.fields.get(frame.SCALE) == frame.LOGARITHM:
-                records[number * frame.STEP_FIELDS + frame.SITES] = 0
-        return records
+        phases = []
+        for held in ((frame.INTEGER, frame.LOGARITHM), (frame.INTEGER,)):
+            phases.append(self.code.record.copy())
+            for number, step in enumerate(self.steps):
+                if step.fields.get(frame.SCALE, frame.INTEGER) in held:
+                    phases[-1][number * frame.STEP_FIELDS + frame.SITES] = 0
+        return phases
 
 
 class Chain:
