@@ -34,7 +34,7 @@ def build(function: Callable[..., float], kinds: list[str], entry: str, keeps_or
 
 @cache
 def _register(helper: Callable[..., Any]) -> None:
-    register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(helper)
+    register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(helper)
 
 
 def _define_cast(stub: Callable[..., Any], pointer: Any) -> None:
