@@ -9,9 +9,10 @@ from random_terms import DATA, FLAGS, INTS, LENGTHS, POSITIVES, REALS, SIZE, Mak
 from ppl.distributions.catalogue import FAMILIES
 from ppl.distributions.laws import Basic, Censored, Truncated
 from ppl.ir import terms
-from ppl.ir.formulas import Matrix, Vector, log, sigmoid
+from ppl.ir.formulas import Matrix, Vector, log
 from ppl.ir.matrices import apply_to_matrices
 from ppl.ir.operations import OPERATIONS
+from ppl.ir.terms import apply
 from ppl.native.matrices import KERNELS
 from ppl.native.statements import OUT, UNIT, Function, Put, Repeat, When
 
@@ -69,11 +70,11 @@ def law_with_unknown_arguments(family):
         if parameter.rank == 2:
             arguments.append(Matrix(row, Vector(k, size, terms.choose(k <= row, positive + row, 0))))
         elif parameter.rank:
-            arguments.append(Vector(k, size, k + sigmoid(positive) if parameter.name == "cuts" else positive))
+            arguments.append(Vector(k, size, k + apply("sigmoid", positive) if parameter.name == "cuts" else positive))
         elif parameter.name in ("n", "D"):
             arguments.append(terms.load(LENGTHS, UNIT) + 2)
         else:
-            arguments.append(sigmoid(log(positive)) if parameter.name == "p" else positive + 2 * at)
+            arguments.append(apply("sigmoid", log(positive)) if parameter.name == "p" else positive + 2 * at)
     return Basic(family, tuple(arguments))
 
 

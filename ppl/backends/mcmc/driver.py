@@ -24,7 +24,7 @@ from ppl.results.sampled import Record, SampledAnswer
 from ppl.results.verdict import Fault
 
 _FIRST_DRAWS = 1000
-# A long run is thinned to this many draws a chain, or to this many values in all if that allows more.
+# A long run is thinned to this many draws a chain, or for a rare event to this many values in all.
 _MOST_DRAWS_KEPT, _MOST_VALUES_KEPT = 4000, 1 << 21
 # A run goes on, within this much work, until an event that was asked about has gone each way this often.
 _RARE_WORK, _FEWEST_HITS = 1e7, 100
@@ -108,9 +108,9 @@ class _Run:
             shortfalls = [fault.shortfall for fault in faults]
             if self.swept * self.sampler.work < _RARE_WORK and (hits := _fewest_hits(records)) < _FEWEST_HITS:
                 shortfalls.append(_FEWEST_HITS / max(hits, 1))
+                most_kept = max(_MOST_DRAWS_KEPT, _MOST_VALUES_KEPT // (settings.chains * recorder.width))
             if settings.draws or not shortfalls or left < sweeps:
                 break
-            most_kept = max(_MOST_DRAWS_KEPT, _MOST_VALUES_KEPT // (settings.chains * recorder.width))
             warmup = min(sweeps, left) // 8
             sweeps = int(min(left - warmup, sweeps * np.clip(1.4 * max(shortfalls), 2, 8)))
         note = f"{counted(settings.chains, 'chain')} of {counted(recorder.length, 'draw')}"

@@ -26,13 +26,16 @@ _MOST_CHILDREN = 12
 _ONE_IN = 8
 _WORK_PER_DRAW = 200
 
+# A parent and a child.
+Tie = tuple[Variable, Variable]
 
-def mixed_ties(graph: FactorGraph) -> list[tuple[Variable, Variable]]:
+
+def mixed_ties(graph: FactorGraph) -> list[Tie]:
     """Each unknown parent and child of which exactly one is finite."""
     return graph.remember("mixed ties", lambda: _mixed_ties(graph))
 
 
-def _mixed_ties(graph: FactorGraph) -> list[tuple[Variable, Variable]]:
+def _mixed_ties(graph: FactorGraph) -> list[Tie]:
     latents = {node.stored: node for node in graph.latents}
     pairs = (
         (latents.get(array), child) for child in latents.values() for array in graph.program.parents_of(child.stored)
@@ -74,52 +77,55 @@ def _log_cdf(graph: FactorGraph, layout: Layout, node: Variable) -> Function:
     return Function((), substitute(node.law.log_tail(x, upper=False), positions))
 
 
+def _groups(ground: Ground, ties: list[Tie], node_of: list[Variable], owns: Numbers) -> list[list[int]]:
+    """Each unknown that governs a few others across a tie, followed by them, parents first."""
+    is_hard, children = ground.may_be_zero(), dict[int, list[int]]()
+    for node in ground.graph.latents:
+        unknowns = ground.elements.searchsorted(ground.graph.unknown_elements([node] if node in ground.nodes else []))
+        # A finite child follows a continuous parent well enough by itself, unless zeros bind them.
+        matters = (owns[unknowns] >= 0) & (is_hard[owns[unknowns]] | (not ground.graph.is_finite(node)))
+        for unknown in unknowns[matters].tolist():
+            start, stop = ground.scope_starts[owns[unknown] : owns[unknown] + 2]
+            for parent in ground.scopes[start:stop].tolist():
+                if (node_of[parent], node) in ties:
+                    children.setdefault(parent, []).append(unknown)
+    return [[root, *below] for root, below in children.items() if len(below) <= _MOST_CHILDREN]
+
+
 def plan_regeneration(graph: FactorGraph, layout: Layout) -> list[Step]:
     ties = [
         (parent, child)
         for parent, child in mixed_ties(graph)
         if _can_redraw(graph, child)
-        and not parent.is_vector
-        and (graph.is_finite(parent) or _can_redraw(graph, parent))
+        and (not parent.is_vector if graph.is_finite(parent) else _can_redraw(graph, parent))
     ]
     if not ties:
         return []
-    nodes = [node for node in graph.latents if any(node in tie for tie in ties)]
-    ground = Ground(graph, layout, nodes)
-    is_hard = ground.may_be_zero()
+    ground = Ground(graph, layout, list(dict.fromkeys(node for tie in ties for node in tie)))
     node_of = [graph.program.nodes[number] for number in graph.node_numbers(ground.elements)]
+    drawn = [node for node in ground.nodes if not graph.is_finite(node) or any(node is child for _, child in ties)]
     owns = np.full(ground.elements.size, -1)
-    children: dict[int, list[int]] = {}
-    drawn = [
-        node
-        for node in nodes
-        if any(node is child or (node is parent and not graph.is_finite(node)) for parent, child in ties)
-    ]
     for node in drawn:
         unknowns, instances = _own_instances(ground, node)
         owns[unknowns] = instances
-        # A finite child follows a continuous parent well enough by itself, unless zeros bind them.
-        matters = (instances >= 0) & (is_hard[instances] | (not graph.is_finite(node)))
-        for unknown, instance in zip(unknowns[matters].tolist(), instances[matters].tolist()):
-            for parent in ground.scopes[ground.scope_starts[instance] : ground.scope_starts[instance + 1]].tolist():
-                if (node_of[parent], node) in ties:
-                    children.setdefault(parent, []).append(unknown)
-    groups = [[root, *below] for root, below in children.items() if len(below) <= _MOST_CHILDREN]
+    groups = _groups(ground, ties, node_of, owns)
     if not groups:
         return []
-    members = np.concatenate(groups)
-    kinds = np.array([drawn.index(node_of[member]) if node_of[member] in drawn else -1 for member in members])
-    starts = np.cumsum([0, *map(len, groups)])
-    kinds[starts[:-1][ground.values[members[starts[:-1]]] > 0]] = -1
-    addresses = ground.addresses[members] - [layout.offsets[node_of[member].stored] for member in members]
-    functions = [_log_cdf(graph, layout, node) for node in drawn]
-    plan: list[Field] = [starts, members, kinds, functions, addresses, owns[members]]
+    members, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
+    is_even = np.isin(np.arange(members.size), starts) & (ground.values[members] > 0)
+    kinds = np.array([-1 if even else drawn.index(node_of[member]) for member, even in zip(members, is_even)])
+    units = ground.addresses[members] - [layout.offsets[node_of[member].stored] for member in members]
+    plan: list[Field] = [
+        starts,
+        members,
+        kinds,
+        [_log_cdf(graph, layout, node) for node in drawn],
+        units,
+        owns[members],
+    ]
     fields: dict[int, Field] = {frame.EXTRA: ground.record(), frame.SECOND_EXTRA: plan, frame.SELDOM: _ONE_IN}
     roots = listing(dict.fromkeys(node_of[group[0]] for group in groups))
     description = f"{roots}: also redrawn with its unknown children, in one sweep of {_ONE_IN}"
-    work = (
-        (_WORK_PER_DRAW * members.size + 2 * np.bincount(ground.scopes, minlength=owns.size)[members].sum())
-        / len(groups)
-        / _ONE_IN
-    )
-    return [Step(description, joint.regenerate, len(groups), fields, scratch=3 * _MOST_CHILDREN + 8, work=float(work))]
+    visits = 2 * np.bincount(ground.scopes, minlength=owns.size)[members].sum()
+    work = float(_WORK_PER_DRAW * members.size + visits) / len(groups) / _ONE_IN
+    return [Step(description, joint.regenerate, len(groups), fields, scratch=3 * _MOST_CHILDREN + 8, work=work)]
