@@ -1,4 +1,4 @@
-"""The manual's examples: models parse, Python sessions and commands print what they show, and links resolve."""
+"""The manual's examples: models parse, Python examples and commands print what they show, and links resolve."""
 
 import doctest
 import re
@@ -31,10 +31,10 @@ def test_model_parses(text):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.stem)
-def test_python_session(page, tmp_path, monkeypatch):
+def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    session = doctest.DocTestParser().get_doctest("\n".join(blocks(page, "pycon")), {}, page.name, str(page), 0)
-    outcome = doctest.DocTestRunner(optionflags=FLAGS).run(session)
+    transcript = doctest.DocTestParser().get_doctest("\n".join(blocks(page, "pycon")), {}, page.name, str(page), 0)
+    outcome = doctest.DocTestRunner(optionflags=FLAGS).run(transcript)
     assert outcome.attempted and not outcome.failed
 
 
