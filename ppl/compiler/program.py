@@ -208,5 +208,9 @@ class Program:
         return [group for group in self.groups(self.variable_of) if self.is_recursive(group)]
 
     @cached_property
+    def recursive_arrays(self) -> frozenset[Array]:
+        return frozenset(array for group in self.recursive_groups for array in group)
+
+    @cached_property
     def node_groups(self) -> list[list[Array]]:
         return self.groups(node.stored for node in self.nodes)

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.data.store import Store
 from ppl.errors import ModelError
 from ppl.ir.arrays import Array, Defined, MatrixFunction
-from ppl.ir.evaluate import Indices, Points, gather
+from ppl.ir.evaluate import Indices, Points, gather, row_numbers
 from ppl.ir.matrices import apply_to_matrices
 from ppl.ir.operations import Numbers
 from ppl.ir.order import components, depths, find_cycle
@@ -76,7 +76,7 @@ def stages(store: Store, group: list[Array]) -> list[Stage]:
         depth = depths(int(starts[-1]), children, parents)
         if np.any(depth < 0):
             raise _cycle(store, group, starts, children[depth[parents] < 0], parents[depth[parents] < 0])
-        owner = np.arange(len(group)).repeat(np.diff(starts))
+        owner = row_numbers(starts)
         order = np.argsort(depth * len(group) + owner, kind="stable")
         cuts = np.flatnonzero(np.diff((depth * len(group) + owner)[order], prepend=-1, append=-1))
         return [(group[owner[order[a]]], order[a:b] - starts[owner[order[a]]]) for a, b in pairwise(cuts)]

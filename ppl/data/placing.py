@@ -15,7 +15,7 @@ from ppl.data.entries import Entry, Level
 from ppl.distributions.family import SUM_TOLERANCE
 from ppl.errors import DataError, counted, did_you_mean, listing
 from ppl.ir.arrays import Axis, Domain, Members, flat_address
-from ppl.ir.evaluate import Points
+from ppl.ir.evaluate import Points, row_numbers
 from ppl.ir.labels import show_element, show_label, show_literal, show_number
 from ppl.ir.matrices import apply_to_matrices
 from ppl.ir.operations import LARGEST_INTEGER, Numbers
@@ -231,7 +231,7 @@ def conform(values: Numbers, variable: Variable, layout: Layout) -> Numbers:
         if np.abs(sums - 1).max() <= SUM_TOLERANCE:
             return np.ravel(table / sums)
     starts = layout.row_starts(axes)
-    rows = np.arange(starts.size - 1).repeat(np.diff(starts))
+    rows = row_numbers(starts)
 
     def refuse(wrong: Numbers, depth: int, fault: str, cure: str | None = None) -> None:
         for row in np.flatnonzero(wrong)[:1]:

@@ -91,6 +91,16 @@ class Law(ABC):
     def is_proper(self) -> bool:
         return not any(isinstance(part, Basic) and part.family.draw is None for part in self.parts())
 
+    @property
+    def is_censored(self) -> bool:
+        return any(isinstance(part, Censored) for part in self.parts())
+
+    @property
+    def is_generative(self) -> bool:
+        """Whether it is a distribution of values. One told that its value is only a bound is just a likelihood."""
+        flags = (flag for part in self.parts() if isinstance(part, Censored) for flag in (part.left, part.right))
+        return self.is_proper and all(flag is FALSE for flag in flags)
+
     def contains(self, x: Any) -> Term:
         low, high = self.ends()
         return at_most(low, x) & at_most(x, high) & (is_whole(x) if self.is_discrete else TRUE)

@@ -8,7 +8,6 @@ import numpy as np
 
 from ppl.compiler.program import Factor, Variable
 from ppl.data.derived import any_in_piece, dependencies
-from ppl.distributions.laws import Censored
 from ppl.errors import Intractable
 from ppl.factors.checks import verify
 from ppl.factors.graph import FactorGraph
@@ -18,7 +17,7 @@ from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import reads_of, spans_of
-from ppl.ir.terms import FALSE, TRUE, Term, arrays_in
+from ppl.ir.terms import TRUE, Term, arrays_in
 
 
 def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = None) -> FactorGraph:
@@ -30,9 +29,7 @@ def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = No
 
 def sums_to_one(graph: FactorGraph, node: Variable) -> bool:
     law = node.law
-    if law is None or not law.is_proper:
-        return False
-    if any(isinstance(part, Censored) and (part.left is not FALSE or part.right is not FALSE) for part in law.parts()):
+    if law is None or not law.is_generative:
         return False
     factor = graph.program.factor_of[node.stored]
     return all(verify(graph.store, check) for check in factor.assumes) and _always(graph, law.has_mass(), factor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from ppl.compiler.program import Check, Factor, Fragment, Program, Tensor, Varia
 from ppl.data.derived import any_in_piece, derive_fixed, refuse_cycles
 from ppl.data.entries import Entry, entry_of
 from ppl.data.parts import Part, assemble, by_variable
+from ppl.data.reuse import recent
 from ppl.data.sources import Supplied
 from ppl.data.store import Store
-from ppl.distributions.laws import Censored
 from ppl.errors import DataError, ModelError
 from ppl.factors.checks import refuse_gaps, verify
 from ppl.factors.graph import FactorGraph
-from ppl.ir.arrays import Array, Domain, Fact, Given
+from ppl.ir.arrays import Array, Domain, Fact, Given, Memo
 from ppl.ir.operations import Numbers
 
 T = TypeVar("T")
@@ -64,7 +64,8 @@ def bind(supplied: Supplied, evidence: Evidence, may_be_impossible: bool = False
         store.values(array)
     added = _set_evidence(store, [*store.entries.values(), *repeats], fragments, evidence)
     extra = (*(factor for fragment in evidence.fragments for factor in fragment.factors), *added)
-    graph = FactorGraph(store, (*program.body.factors, *extra), _memo_for(program, extra))
+    memo: Memo = recent(program.memo.setdefault("graphs", {}), extra, dict, _REMEMBERED_QUESTIONS)
+    graph = FactorGraph(store, (*program.body.factors, *extra), memo)
     _require_observations(store)
     _refuse_split_vectors(store)
     lets = [variable.value for variable in program.variables.values() if variable.role == "let"]
@@ -150,14 +151,6 @@ def _once(program: Program, make: Callable[[Variable], T], variable: Variable) -
     return made
 
 
-def _memo_for(program: Program, extra: tuple[Factor, ...]) -> dict[Any, Any]:
-    recent: dict[tuple[Factor, ...], dict[Any, Any]] = program.memo.setdefault("graphs", {})
-    memo = recent[extra] = recent.pop(extra, {})
-    for stale in list(recent)[:-_REMEMBERED_QUESTIONS]:
-        recent.pop(stale, None)
-    return memo
-
-
 def _observe(
     store: Store, variable: Variable, values: Numbers, added: dict[Factor, None], replaces: bool = False
 ) -> None:
@@ -198,7 +191,7 @@ def _require_observations(store: Store) -> None:
     for node in program.nodes:
         # This also sizes every node, so that a fault in a domain is found before any method is asked.
         hidden = store.hidden(node.stored)
-        if node.law and any(isinstance(part, Censored) for part in node.law.parts()):
+        if node.law and node.law.is_censored:
             gaps = np.flatnonzero(hidden)
             if gaps.size and node.name in store.entries:
                 message = f"`{store.element_name(node.name, node.axes, gaps[0])}` is missing, but {node} is censored"

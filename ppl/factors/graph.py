@@ -85,6 +85,11 @@ class FactorGraph:
         ]
         return np.sort(np.concatenate([np.zeros(0, dtype=np.int64), *found]), kind="stable")
 
+    def unknown_pieces(self) -> dict[Array, Numbers]:
+        """For each node with a distribution, a mask of its factor's instances that have an unknown element."""
+        arrays = (node.stored for node in self.latents if node.law)
+        return {array: any_in_piece(self.store, array, self.unknown(array)) for array in arrays}
+
     def node_numbers(self, elements: Numbers) -> Numbers:
         """Which of `program.nodes` each element belongs to."""
         return np.searchsorted(list(self.offsets.values()), elements, side="right") - 1

@@ -144,3 +144,8 @@ def ranks_within(counts: Numbers) -> Numbers:
     if counts.size > 1:
         ranks -= (counts.cumsum() - counts).repeat(counts)
     return ranks
+
+
+def row_numbers(starts: Numbers) -> Numbers:
+    """The row of each element, given where each row starts and where the last one ends."""
+    return np.arange(starts.size - 1).repeat(np.diff(starts))

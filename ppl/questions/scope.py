@@ -10,6 +10,7 @@ from ppl.compiler.compile import Compiler
 from ppl.compiler.program import Fragment, Tensor, Variable
 from ppl.compiler.values import as_boolean
 from ppl.data.parts import Part
+from ppl.data.reuse import recent
 from ppl.distributions.laws import Law
 from ppl.errors import ModelError, did_you_mean, listing
 from ppl.ir import tree
@@ -37,11 +38,7 @@ class Scope:
         self._recent: dict[Hashable, Any] = {}
 
     def _once(self, key: Hashable, make: Callable[[], T]) -> T:
-        found = self._recent.pop(key, None) or make()
-        self._recent[key] = found
-        for stale in list(self._recent)[:-_REMEMBERED]:
-            self._recent.pop(stale, None)
-        return found
+        return recent(self._recent, key, make, _REMEMBERED)
 
     def quantity(self, written: str | tree.Expr, as_event: bool = False) -> Compiled:
         if isinstance(written, str) and written in self.program.variables and not as_event:

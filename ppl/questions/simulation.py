@@ -11,13 +11,11 @@ import numpy as np
 
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch, any_in_piece
-from ppl.distributions.laws import Censored, Law
 from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError
 from ppl.factors.forward import draw_forward
 from ppl.factors.graph import FactorGraph
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
-from ppl.ir.terms import FALSE
 from ppl.questions.asking import Question, not_converged
 from ppl.results.arranging import arrange, as_written
 from ppl.results.posterior import Quantity
@@ -43,12 +41,9 @@ def draw(question: Question, n: int) -> Batch:
         raise Intractable(f"that is over {MOST_VALUES:,} values", help="simulate fewer cases at a time")
     rng, batch = np.random.default_rng(call.seed), Batch(graph.store, n)
     if not call.options and call.method == "auto" and _is_forward(graph):
-        wanted = {
-            node.stored: any_in_piece(graph.store, node.stored, graph.unknown(node.stored)) for node in graph.latents
-        }
         # Parents that give a node impossible arguments are evidence of a kind, which only inference can weigh.
         with suppress(ModelError):
-            draw_forward(batch, wanted, rng)
+            draw_forward(batch, graph.unknown_pieces(), rng)
             return batch
     targets = [Quantity.of(node) for node in graph.latents]
     posterior = question.infer(targets)
@@ -67,7 +62,7 @@ def draw(question: Question, n: int) -> Batch:
 
 def _is_forward(graph: FactorGraph) -> bool:
     """Whether each unknown has a distribution of its own, and nothing that is known depends on one."""
-    if not all(node.law and _is_generative(node.law) for node in graph.latents):
+    if not all(node.law and node.law.is_generative for node in graph.latents):
         return False
     batch, fixed = Batch(graph.store, 1), []
     for factor in graph.factors:
@@ -83,11 +78,6 @@ def _is_forward(graph: FactorGraph) -> bool:
         for place in places[~(batch.table(factor.term, points)[:, 0] > -np.inf)][:1]:
             raise ImpossibleEvidence(f"{graph.describe(factor, place)} is impossible, given the evidence", factor.span)
     return True
-
-
-def _is_generative(law: Law) -> bool:
-    flags = [flag for part in law.parts() if isinstance(part, Censored) for flag in (part.left, part.right)]
-    return law.is_proper and all(flag is FALSE for flag in flags)
 
 
 def simulated_elements(batch: Batch) -> Iterator[tuple[Variable, Numbers]]:

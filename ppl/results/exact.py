@@ -23,7 +23,7 @@ from ppl.ir.terms import Term
 from ppl.results.marginal import Estimates
 from ppl.results.posterior import Answer, Quantity
 
-_USE_A_SAMPLER = 'use `method="gibbs"`, or ask it as a query so that a method is chosen for it'
+USE_A_SAMPLER = 'use `method="gibbs"`, or ask it as a query so that a method is chosen for it'
 
 
 class ExactAnswer(Answer):
@@ -44,7 +44,7 @@ class ExactAnswer(Answer):
 
     def draw_unknowns(self, size: int, rng: np.random.Generator) -> Numbers:
         """Joint draws of `graph.unknown_elements()`, with shape (elements, size)."""
-        raise Intractable("this method makes no draws", help=_USE_A_SAMPLER)
+        raise Intractable("this method makes no draws", help=USE_A_SAMPLER)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         batch = Batch(self.graph.store, size, with_unknowns(self.graph, self.draw_unknowns(size, rng)))
@@ -80,7 +80,7 @@ class ExactAnswer(Answer):
         for layout in self._layouts(term, points):
             if layout.cells * len(layout.places) > MOST_CELLS:
                 message = f"this depends on {len(layout.shape)} unknowns at once, which have too many cases to list"
-                raise Intractable(message, help=_USE_A_SAMPLER)
+                raise Intractable(message, help=USE_A_SAMPLER)
             tables, count = tabulate(self.graph, term, layout), len(layout.places)
             yield layout.places, tables.values[tables.which].reshape(count, -1), self._joints(layout).reshape(count, -1)
 
@@ -88,7 +88,7 @@ class ExactAnswer(Answer):
         try:
             return lay_out(self.graph, term, points, self.graph.store.hidden)
         except Intractable as refusal:
-            raise Intractable(refusal.message, help=_USE_A_SAMPLER) from None
+            raise Intractable(refusal.message, help=USE_A_SAMPLER) from None
 
     @cached_property
     def _dropped(self) -> Numbers:
@@ -164,9 +164,7 @@ class ExactAnswer(Answer):
         if gaps.size:
             formulas = node.law.moments() if node.law else None
             if formulas is None:
-                raise Intractable(
-                    f"there is no formula for the mean of {node} where it is missing", help=_USE_A_SAMPLER
-                )
+                raise Intractable(f"there is no formula for the mean of {node} where it is missing", help=USE_A_SAMPLER)
             points = store.instances(node.axes).select(gaps)
             mean[gaps], spread = _moments(gaps.size, list(self._outcomes(formulas[0], points)))
             sd[gaps] = np.sqrt(spread**2 + _moments(gaps.size, list(self._outcomes(formulas[1], points)))[0])

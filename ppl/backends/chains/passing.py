@@ -17,7 +17,7 @@ from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.tables import Tables, factor_layouts, factor_tables
 from ppl.ir.operations import Numbers
-from ppl.results.exact import ExactAnswer, with_unknowns
+from ppl.results.exact import USE_A_SAMPLER, ExactAnswer, with_unknowns
 
 _WIDEST_UNROLLED = 8
 # Rescaling loses nothing that matters if every tie lets any value follow any other with at least this log weight.
@@ -218,9 +218,7 @@ class Smoothed(ExactAnswer):
                 )
         if left.sum() * np.prod(shape[:-1], dtype=float) * (parent.size * self._forest.width**2 + 1e4) > _MOST_WORK:
             message = f"the joint distribution of {len(shape)} steps would need too many passes along the chain"
-            raise Intractable(
-                message, help='use `method="gibbs"`, or ask it as a query so that a method is chosen for it'
-            )
+            raise Intractable(message, help=USE_A_SAMPLER)
         for row in np.flatnonzero(left):
             for case in np.ndindex(*shape[:-1]):
                 beliefs, total, mode = self._passes.total(dict(zip(nodes[row], case)))

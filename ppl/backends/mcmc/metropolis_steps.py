@@ -9,7 +9,7 @@ from ppl.backends.mcmc import code
 from ppl.backends.mcmc.kernels import frame, walks
 from ppl.backends.mcmc.neighbours import Units
 from ppl.backends.mcmc.steps import Field, Step, coordinate_range, step_for
-from ppl.distributions.laws import Censored, Law, numeric
+from ppl.distributions.laws import Law, numeric
 from ppl.errors import ModelError
 from ppl.ir.formulas import or_impossible
 from ppl.ir.terms import cast, load, substitute
@@ -44,7 +44,7 @@ def metropolis_steps(units: Units, laws: Mapping[str, Law]) -> list[Step]:
 def _proposal_functions(units: Units, law: Law) -> tuple[Function, Function]:
     """The log distribution function and the log density, at the value in `out`, given the state."""
     node = units.node
-    is_usable = law.is_proper and not law.is_vector and not any(isinstance(part, Censored) for part in law.parts())
+    is_usable = law.is_proper and not law.is_vector and not law.is_censored
     if not is_usable or units.is_row or law.is_discrete == node.is_continuous:
         kind = "continuous" if node.is_continuous else "discrete"
         raise ModelError(f"the proposal for {node} must be a proper {kind} distribution of one value")

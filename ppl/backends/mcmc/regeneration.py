@@ -12,7 +12,6 @@ from ppl.backends.mcmc.kernels import frame, joint
 from ppl.backends.mcmc.state import Layout
 from ppl.backends.mcmc.steps import Field, Step
 from ppl.compiler.program import Variable
-from ppl.distributions.laws import Censored
 from ppl.errors import listing
 from ppl.factors.barren import sums_to_one
 from ppl.factors.graph import FactorGraph
@@ -44,9 +43,9 @@ def _mixed_ties(graph: FactorGraph) -> list[Tie]:
 
 
 def _can_redraw(graph: FactorGraph, node: Variable) -> bool:
-    if node.law is None or node.is_vector or any(isinstance(part, Censored) for part in node.law.parts()):
+    if node.law is None or node.is_vector or node.law.is_censored:
         return False
-    is_recursive = any(node.stored in group for group in graph.program.recursive_groups)
+    is_recursive = node.stored in graph.program.recursive_arrays
     return (
         not is_recursive and not graph.sources(graph.program.factor_of[node.stored].term) and sums_to_one(graph, node)
     )

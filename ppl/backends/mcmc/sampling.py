@@ -16,7 +16,6 @@ from ppl.backends.mcmc.state import Layout
 from ppl.backends.mcmc.steps import Step
 from ppl.backends.protocol import Plan, Refusal, Request
 from ppl.compiler.program import Variable
-from ppl.distributions.laws import Censored
 from ppl.errors import ModelError
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array
@@ -33,9 +32,7 @@ def plan_sampler(
     if block not in ("auto", "zeros"):
         raise ModelError(f'`block` is "auto" or "zeros", not {block!r}')
     for node in graph.latents:
-        if node.support == "covariance":
-            return Refusal(f"it has no step for the covariance matrix {node}", node.span)
-        if node.law and node.is_continuous and any(isinstance(part, Censored) for part in node.law.parts()):
+        if node.law and node.is_continuous and node.law.is_censored:
             return Refusal(
                 f"{node} is censored but not observed; for a clipped value, use a `let` with `min`", node.span
             )

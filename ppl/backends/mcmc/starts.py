@@ -12,10 +12,11 @@ from ppl.backends.mcmc.kernels import joint
 from ppl.backends.mcmc.machine import Chain, Code, Sampler
 from ppl.backends.mcmc.regeneration import mixed_ties
 from ppl.compiler.program import Variable
-from ppl.data.derived import Batch, any_in_piece
+from ppl.data.derived import Batch
 from ppl.errors import ImpossibleEvidence, Intractable
 from ppl.factors.forward import draw_forward
 from ppl.factors.graph import FactorGraph
+from ppl.ir.evaluate import row_numbers
 from ppl.ir.intervals import Intervals
 from ppl.ir.labels import show_label, show_number
 from ppl.ir.operations import Numbers
@@ -70,13 +71,18 @@ def _far_apart(graph: FactorGraph, batch: Batch, draws: Numbers, count: int) -> 
     if draws.size <= count or not graph.latents:
         return list(draws[:count])
     values = np.concatenate([batch.values[node.stored][graph.unknown(node.stored)] for node in graph.latents])[:, draws]
-    ranks = (values[:, :, None] > values[:, None, :]).sum(axis=2) - (values[:, :, None] < values[:, None, :]).sum(
-        axis=2
-    )
-    distances = np.abs(ranks[:, :, None] - ranks[:, None, :]).sum(axis=0)
-    chosen = [int(distances.sum(axis=0).argmax())]
+    # Twice the mean rank, since ties share theirs. A row at a time, so that memory stays linear in the candidates.
+    pairs = zip(np.sort(values, axis=1), values)
+    ranks = np.array([ordered.searchsorted(row) + ordered.searchsorted(row, "right") for ordered, row in pairs])
+
+    def distances(draw: int) -> Numbers:
+        return np.asarray(np.abs(ranks - ranks[:, [draw]]).sum(axis=0))
+
+    chosen = [max(range(draws.size), key=lambda draw: distances(draw).sum())]
+    nearest = distances(chosen[0])
     while len(chosen) < count:
-        chosen.append(int(distances[chosen].min(axis=0).argmax()))
+        chosen.append(int(nearest.argmax()))
+        nearest = np.minimum(nearest, distances(chosen[-1]))
     return list(draws[chosen])
 
 
@@ -85,27 +91,19 @@ def _candidates(graph: FactorGraph, size: int, rng: np.random.Generator, source:
     for node in graph.latents:
         seen = store.values(node.stored)[:, None]
         batch.values[node.stored] = seen.repeat(size, axis=1)
-        if (
-            source == MODEST
-            or node.law is None
-            or any(node.stored in group for group in graph.program.recursive_groups)
-        ):
+        if source == MODEST or node.law is None or node.stored in graph.program.recursive_arrays:
             guess = _modest(graph, node, size, rng)
             if node.law is None and source == TAMED and graph.is_finite(node):
                 # A strongly coupled field has a mode at each extreme, and chains must start in both to disagree.
                 guess[:, :2] = store.limits(node.stored)
             batch.values[node.stored] = np.where(np.isnan(seen), guess, seen)
     if source != MODEST:
-        wanted = {
-            node.stored: any_in_piece(store, node.stored, graph.unknown(node.stored))
-            for node in graph.latents
-            if node.law
-        }
-        draw_forward(batch, wanted, rng, partial(_amend, graph, rng, size, source != PRIOR), in_order=source != TAMED)
+        amend = partial(_amend, graph, rng, size, source != PRIOR)
+        draw_forward(batch, graph.unknown_pieces(), rng, amend, in_order=source != TAMED)
     for node in graph.latents:
         if node.is_ordered:
             values, starts = batch.values[node.stored], store.row_starts(node.axes)
-            rows = np.arange(starts.size - 1).repeat(np.diff(starts))
+            rows = row_numbers(starts)
             for column in values.T:
                 column[:] = np.where(store.hidden(node.stored), column[np.lexsort((column, rows))], column)
     return batch
@@ -120,7 +118,7 @@ def _modest(graph: FactorGraph, node: Variable, size: int, rng: np.random.Genera
     y = rng.uniform(-_MODEST, _MODEST, shape) * (0.5 if node.support == "positive" else 1)
     if node.support == "simplex":
         starts = graph.store.row_starts(node.axes)
-        rows = np.arange(starts.size - 1).repeat(np.diff(starts))
+        rows = row_numbers(starts)
         return np.exp(y) / np.column_stack([np.bincount(rows, np.exp(column)) for column in y.T])[rows]
     if high - low < _VAGUE:
         return np.asarray(low + (high - low) / (1 + np.exp(y)))
