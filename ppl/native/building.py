@@ -11,13 +11,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
 
 from ppl.native import machine, pointers
+from ppl.native.simd_building import with_polynomials
 
 _TYPES = {
     "int": types.int64,
     "float": types.float64,
-    "Doubles": types.CPointer(types.float64),
-    "Ints": types.CPointer(types.int64),
-    "Words": types.CPointer(types.uint64),
+    **{kind: types.CPointer(numba.from_dtype(dtype)) for kind, dtype in pointers.DTYPES.items()},
 }
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 _REGROUPING = {"reassoc", "contract", "nsz"}
@@ -30,7 +29,7 @@ def build(function: Callable[..., float], kinds: list[str], entry: str, keeps_or
         _register(helper)
     options = _OPTIONS | {"fastmath": {"contract"} if keeps_order else _REGROUPING}
     compiled = numba.cfunc(types.float64(*(_TYPES[kind] for kind in kinds)), **options)(function)
-    text = compiled.inspect_llvm().replace(f'@"{compiled.native_name}"', f"@{entry}")
+    text = with_polynomials(compiled.inspect_llvm()).replace(f'@"{compiled.native_name}"', f"@{entry}")
     return machine.compile_object(text.replace(f"@{compiled.native_name}", f"@{entry}"), [entry])
 
 
@@ -73,9 +72,8 @@ type_callable(pointers.stack)(
     lambda _: lambda count: _TYPES["Doubles"] if isinstance(count, types.IntegerLiteral) else None
 )
 lower_builtin(pointers.stack, types.IntegerLiteral)(_stack)
-_define_cast(pointers.doubles_at, _TYPES["Doubles"])
-_define_cast(pointers.ints_at, _TYPES["Ints"])
-_define_cast(pointers.words_at, _TYPES["Words"])
+for _kind in pointers.DTYPES:
+    _define_cast(getattr(pointers, f"{_kind.lower()}_at"), _TYPES[_kind])
 _shift_intrinsic, _call_intrinsic = intrinsic(_shifted), intrinsic(_call)
 overload(pointers.shifted)(lambda pointer, elements: lambda pointer, elements: _shift_intrinsic(pointer, elements))
 overload(pointers.call)(

@@ -17,14 +17,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, ParamSpec
 
-import numpy as np
-
 from ppl.cache import cache_folder
 from ppl.ir.operations import Numbers
+from ppl.native.pointers import DTYPES
 from ppl.progress import announce
 
 P = ParamSpec("P")
-POINTERS = {"Doubles": np.float64, "Ints": np.int64, "Words": np.uint64}
 _NUMBERS: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double}
 
 ENTRY = "kernel"
@@ -55,9 +53,9 @@ class Kernel(Generic[P]):
         """Runs without the interpreter's lock."""
         values = list(arguments)
         for at, kind in enumerate(self.kinds):
-            if kind in POINTERS:
+            if kind in DTYPES:
                 array: Any = values[at]
-                assert array.dtype == POINTERS[kind] and array.flags.c_contiguous, f"argument {at} of {self.name}"
+                assert array.dtype == DTYPES[kind] and array.flags.c_contiguous, f"argument {at} of {self.name}"
                 values[at] = address_of(array)
         return float(self._callable(*values))
 

@@ -3,14 +3,29 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ppl.ir.operations import Numbers
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Python passes an array of float64, int64 or uint64; the kernel sees a pointer to its first element.
+# Python passes an array of the type in `DTYPES`; the kernel sees a pointer to its first element.
 Doubles = Numbers
+Floats = Numbers
 Ints = Numbers
 Words = Numbers
+Int32s = Numbers
+Shorts = Numbers
+Bytes = Numbers
+DTYPES = {
+    "Doubles": np.float64,
+    "Floats": np.float32,
+    "Ints": np.int64,
+    "Words": np.uint64,
+    "Int32s": np.int32,
+    "Shorts": np.uint16,
+    "Bytes": np.uint8,
+}
 
 helpers: list[Callable[..., Any]] = []
 
@@ -33,6 +48,22 @@ def ints_at(address: int) -> Ints:
 
 
 def words_at(address: int) -> Words:
+    raise NotImplementedError
+
+
+def floats_at(address: int) -> Floats:
+    raise NotImplementedError
+
+
+def int32s_at(address: int) -> Int32s:
+    raise NotImplementedError
+
+
+def shorts_at(address: int) -> Shorts:
+    raise NotImplementedError
+
+
+def bytes_at(address: int) -> Bytes:
     raise NotImplementedError
 
 
