@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 import ppl
-from ppl.cli import commands, convert, graph, predict
+from ppl.cli import commands, predict, verbs
 from ppl.cli.bar import progress_bar
 from ppl.errors import within_limits
 
@@ -77,8 +79,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
             _add_sampler_options(one)
         if name in ("run", "map", "explain"):
             _add_propagation_options(one)
-    for module in (graph, convert):
-        module.add_command(chooser)
+    for found in pkgutil.iter_modules(verbs.__path__, f"{verbs.__name__}."):
+        import_module(found.name).add_command(chooser)
     return parser, chooser.choices
 
 
