@@ -73,6 +73,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
                 metavar="QUERY",
                 help='such as "P(A | B = true)"; may repeat',
             )
+            filtered = "each state given only the observations up to its own step"
+            add("--filtered", action="store_true", default=None, help=filtered)
         if name in ("run", "map"):
             add("--all", action="store_true", help="show every element of long arrays")
         if name != "map":
