@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppl import library
 from ppl.compiler.evidence import varies_continuously
@@ -24,6 +24,9 @@ from ppl.results.predictions import Predictions
 from ppl.structure.graph import Graph
 from ppl.syntax.parser import parse_model, parse_query
 from ppl.syntax.printer import print_query
+
+if TYPE_CHECKING:
+    from ppl.learning.result import Fit
 
 Targets = str | Iterable[str] | None
 
@@ -127,6 +130,17 @@ class Model:
         from ppl.questions.prediction import predict
 
         return predict(self.compilations, table, targets, Call.of(options.pop("data", None), options))
+
+    @within_limits
+    def fit(self, data: Any = None, seed: int | None = None, **options: Any) -> Fit:
+        """The `param`s that make the data most probable, with the nodes that it leaves open summed out."""
+        from ppl.learning.fitting import fit
+
+        return fit(self.compilations, Call.of(data, {"seed": seed, **options}), self.rewritten)
+
+    def rewritten(self, statements: tuple[tree.Statement, ...]) -> Model:
+        """Other statements, with this model's titles and positions."""
+        return Model(statements, self._loaded.notes)
 
     @within_limits
     def explain(self, data: Any = None, targets: Targets = None, **options: Any) -> Explanation:

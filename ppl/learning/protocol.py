@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -90,8 +90,4 @@ class Estimator(ABC):
 
     def statements(self, values: Values) -> tuple[tree.Statement, ...] | None:
         """The model with these numbers in it, if there is more to that than new values for its `param`s."""
-        return None
-
-    def posterior(self, values: Values) -> Any:
-        """Of the nodes at these values, if the run has one that `infer` would take long to find again."""
         return None

@@ -1,0 +1,81 @@
+"""`ppl fit`: estimate a model's parameters."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ppl
+from ppl.cli import commands, output
+from ppl.formats import files
+
+if TYPE_CHECKING:
+    from ppl.learning.result import Fit
+
+# Besides those that other commands have too.
+_OPTIONS = ("restarts",)
+_RESULT_SUFFIXES = (".json", ".csv", ".txt")
+
+
+def add_command(chooser: Any) -> None:
+    summary = "estimate a model's parameters from data"
+    parser = chooser.add_parser("fit", help=summary, description=summary.capitalize() + ".")
+    parser.set_defaults(command=fit)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a .pgm file, another tool's file, or the name of a library model")
+    add("table", nargs="?", metavar="DATA", help="a data file, as with --data")
+    add("--data", action="append", default=[], metavar="FILE", help="a data file; may repeat")
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="one more value, such as a start")
+    add("--ignore-unknown", action="store_true", help="skip data that names nothing in the model")
+    add("--method", default="auto", metavar="M", help="how to infer the hidden nodes")
+    add("--max-iter", type=int, metavar="N", help="default 1000")
+    add("--tol", type=float, metavar="X", help="the gain in log likelihood that may be left (default 1e-8)")
+    add("--restarts", type=int, metavar="N", help="how many starts to try")
+    add("--seed", type=int, metavar="N")
+    add("--threads", type=int, metavar="N")
+    add("--all", action="store_true", help="show every number")
+    add("--json", action="store_true", help="write JSON instead of a table")
+    add("--out", dest="result", metavar="FILE", help="the fitted model, as .pgm or another format; or .json or .csv")
+
+
+def fit(options: Namespace) -> None:
+    from ppl.learning.fitting import fit as fitted
+
+    options.data += [options.table] if options.table else []
+    is_model = bool(options.result) and Path(options.result).suffix.lower() not in _RESULT_SUFFIXES
+    options.out = None if is_model else options.result
+    commands.check_out(options)
+    if is_model:
+        files.check_extension(Path(options.result))
+        for given in (options.model, *options.data):
+            if os.path.isfile(given) and os.path.isfile(options.result) and os.path.samefile(given, options.result):
+                raise ppl.Error(f"`--out` would overwrite {given}, which is an input", help="write to another file")
+    model, call = ppl.load(options.model), commands.call_of(options)
+    own = {name: getattr(options, name) for name in _OPTIONS if getattr(options, name) is not None}
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = fitted(model.compilations, replace(call, options={**call.options, **own}), model.rewritten)
+    if is_model:
+        found.model.save(options.result)
+    output.write(options, _Shown(found))
+    if not found.converged:
+        print(" ".join(["warning: the fit did not converge.", *found.notes]), file=sys.stderr)
+
+
+class _Shown(NamedTuple):
+    fit: Fit
+
+    def text(self, most_rows: int | None) -> str:
+        return self.fit.show(most_rows)
+
+    def facts(self) -> Any:
+        names = ("method", "exact", "converged", "log_likelihood", "iterations", "notes", "params", "trace")
+        return {name: getattr(self.fit, name) for name in names}
+
+    def rows(self) -> Iterable[output.Row]:
+        return ({"name": name, "value": value} for name, value in self.fit.elements())
