@@ -1,0 +1,1 @@
+"""Diagrams of models, through Graphviz, and charts of posteriors, through matplotlib."""
