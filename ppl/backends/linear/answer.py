@@ -69,6 +69,16 @@ class GaussianAnswer(Answer):
             self._batch = self.sample(self._shape[0] * self._shape[1], np.random.default_rng(self._seed).spawn(1)[0])
         return self._batch, self._shape
 
+    def moments(self, scope: Numbers) -> tuple[Numbers, Numbers]:
+        """The means (n, d) and covariances (n, d, d) of each row of `scope`, which holds the numbers of elements.
+
+        An element that is not unknown, or -1 as padding, has mean and variance 0.
+        """
+        numbers, store = self._lineariser.numbers, self.graph.store
+        listed = (numbers.get(array, np.full(store.count(array.axes), -1)) for array in self.graph.offsets)
+        variables = np.concatenate([*listed, [-1]])[scope]
+        return np.where(variables >= 0, self._gaussian.mean[variables], 0), self._gaussian.covariances(variables)
+
     def _draws(self, quantity: Quantity) -> Numbers:
         points = self.graph.store.instances(quantity.value.axes)
         _require_room(len(points) * self._shape[0] * self._shape[1])

@@ -12,7 +12,7 @@ import numpy as np
 from ppl.backends.linear.affine import Quadratic
 from ppl.backends.linear.kernels import fronts as k
 from ppl.backends.linear.rows import Rows
-from ppl.backends.ordering import Fronts
+from ppl.backends.ordering import Fronts, fronts_of
 from ppl.ir.evaluate import row_numbers
 from ppl.ir.operations import Numbers
 from ppl.native.kernel import Kernel
@@ -109,6 +109,24 @@ class Gaussian:
     def marginal_variances(self) -> Numbers:
         count = self.count
         return self.variances(Rows(np.arange(count + 1), np.arange(count), np.ones(count), np.zeros(count)))
+
+    def covariances(self, variables: Numbers) -> Numbers:
+        """Within each row of `variables`, where -1 stands for a constant."""
+        ranks, _, starts, others, _ = self.fronts
+        own, is_free = ranks[variables], variables >= 0
+        is_pair = is_free[:, :, None] & is_free[:, None, :]
+        wanted = np.minimum(own[:, :, None], own[:, None, :]) * self.count + np.maximum(
+            own[:, :, None], own[:, None, :]
+        )
+        held = row_numbers(starts) * self.count + others
+        places = held.searchsorted(wanted)
+        if (held[places] == wanted)[is_pair].all():
+            return np.where(is_pair, self._inverse[0][places], 0)
+        # The factor has no entry for some pair, so it is made again with each row's variables tied together.
+        rows, which = self.quadratic.rows, np.nonzero(is_free)[0]
+        ties = Rows.of(which, variables[is_free], np.ones(which.size), np.zeros(len(variables)))
+        both = Rows.stacked([rows, ties])
+        return Gaussian(self.quadratic, fronts_of(both.owners, both.variables, self.count)).covariances(variables)
 
     def draw(self, size: int, rng: np.random.Generator) -> Numbers:
         """With shape (variables, size)."""
