@@ -113,7 +113,7 @@ def _add_sampler_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_propagation_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("belief propagation").add_argument
+    add = parser.add_argument_group("approximations").add_argument
     add("--damping", type=float, metavar="X", help="the share of each old message that is kept")
     add("--max-iter", type=int, metavar="N")
     add("--tol", type=float, metavar="X", help="the change in the messages below which they have converged")
