@@ -115,6 +115,8 @@ def _add_sampler_options(parser: argparse.ArgumentParser) -> None:
 def _add_propagation_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("approximations").add_argument
     add("--damping", type=float, metavar="X", help="the share of each old message that is kept")
+    add("--batch-size", type=int, metavar="N", help="for variational: start with minibatches of this size")
+    add("--restarts", type=int, metavar="N", help="for variational: how many starts to try")
     add("--max-iter", type=int, metavar="N")
     add("--tol", type=float, metavar="X", help="the change in the messages below which they have converged")
 
