@@ -37,6 +37,16 @@ def check_size(vertices: int, edges: int = 0) -> None:
             raise Intractable(f"the picture would have {count:,} {what}; the limit is {most:,}", help=cure)
 
 
+def find_graphviz() -> str | None:
+    return shutil.which("dot")
+
+
+def require_graphviz() -> str:
+    if not (program := find_graphviz()):
+        raise Error("drawing a graph needs Graphviz, whose program `dot` is not on the PATH", help=_HOW_TO_GET)
+    return program
+
+
 class Diagram(Picture):
     """`dot` is its source, which needs no Graphviz."""
 
@@ -56,11 +66,9 @@ class Diagram(Picture):
     def render(self, form: str) -> bytes:
         if form == "dot":
             return self.dot.encode()
-        if not (program := shutil.which("dot")):
-            raise Error("drawing a graph needs Graphviz, whose program `dot` is not on the PATH", help=_HOW_TO_GET)
         # In inches: a bitmap of a large network would otherwise take gigabytes.
         bitmap = ["-Gdpi=144", "-Gsize=50,50"] * (form == "png")
-        done = subprocess.run([program, f"-T{form}", *bitmap], input=self.dot.encode(), capture_output=True)
+        done = subprocess.run([require_graphviz(), f"-T{form}", *bitmap], input=self.dot.encode(), capture_output=True)
         if done.returncode:
             raise Error(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout

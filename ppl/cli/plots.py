@@ -1,0 +1,84 @@
+"""The picture that `ppl run --plot` writes."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import ppl
+
+if TYPE_CHECKING:
+    from ppl.ir import tree
+    from ppl.questions.asking import Call
+
+# Of a network that is drawn without being asked for.
+_MOST_NODES = 250
+_KINDS = ("auto", "density", "intervals", "trace", "rank", "autocorrelation", "sequence", "grid", "network")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("pictures").add_argument
+    add("--plot", metavar="FILE", help="also draw the answer, in a .svg, .png or .pdf file")
+    add("--plot-kind", default="auto", choices=_KINDS, metavar="KIND", help=", ".join(_KINDS))
+
+
+def check_picture(path: str, formats: Sequence[str], options: argparse.Namespace) -> None:
+    """Refuse a bad name before any time is spent or any file is lost."""
+    from ppl.pictures.picture import format_of
+
+    format_of(path, formats)
+    if not Path(path).parent.is_dir():
+        raise ppl.Error(f"cannot write {path}: there is no folder {Path(path).parent}")
+    for given in (options.model, *options.data):
+        if os.path.isfile(given) and os.path.isfile(path) and os.path.samefile(given, path):
+            raise ppl.Error(f"the picture would overwrite {given}, which is an input", help="write to another file")
+
+
+def check(options: argparse.Namespace) -> None:
+    """Before the run, which may be long."""
+    if not options.plot:
+        if options.plot_kind != "auto":
+            raise ppl.Error("`--plot-kind` needs a file to draw in", help="add `--plot FILE`")
+        return
+    from ppl.pictures import chart, dot
+
+    is_network = options.plot_kind == "network"
+    check_picture(options.plot, (dot.Diagram if is_network else chart.Chart).formats, options)
+    if not is_network:
+        chart.require_matplotlib()
+    elif Path(options.plot).suffix.lower() != ".dot":
+        dot.require_graphviz()
+
+
+def write(
+    options: argparse.Namespace,
+    model: ppl.Model,
+    call: Call,
+    queries: Mapping[str, tree.Query],
+    posteriors: Sequence[ppl.Posterior],
+) -> None:
+    """There is a posterior for each of the `queries`, by title, or just one if there are none."""
+    if not options.plot:
+        return
+    from ppl.pictures import dot, drawing, plotting
+
+    nodes, is_whole = model.compilations.plain.program.nodes, not (queries or options.target)
+    is_network = is_whole and 1 < len(nodes) <= _MOST_NODES and all(node.domain and not node.axes for node in nodes)
+    if options.plot_kind == "network" or (options.plot_kind == "auto" and is_network and dot.find_graphviz()):
+        conditions = {query.conditions for query in queries.values()} if options.query else set()
+        if len(conditions) > 1:
+            raise ppl.Error("a network shows one posterior, but the queries have different conditions")
+        call = replace(call, conditions=next(iter(conditions), ()))
+        drawing.network(model.compilations, call, posteriors[0] if is_whole else None).save(options.plot)
+        return
+    subjects = [
+        plotting.Subject.of(marginal, title)
+        for title, posterior in zip(queries or [None], posteriors)
+        for marginal, _ in posterior.summary().parts
+    ]
+    named = subjects if options.query or options.target else plotting.suited(subjects, options.plot_kind)
+    plotting.chart_of(named, options.plot_kind, posteriors).save(options.plot)
