@@ -75,6 +75,7 @@ _CURES = {
     " tighten the prior of a scale",
     "slow": "raise `max_sweeps` or `draws`, or reduce the correlation between unknowns, as by centring predictors",
     "restless": "raise `damping` or `max_iter`, or use an exact method",
+    "climbing": "raise `max_iter` or `tol`, or use a sampler",
     "uneven": 'the evidence is far from the prior: raise `max_sweeps` or `draws`, or use `method="auto"`',
 }
 
