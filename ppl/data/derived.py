@@ -56,8 +56,26 @@ def dependencies(store: Store, group: list[Array]) -> tuple[Numbers, Numbers, Nu
     return starts, np.concatenate(children), np.concatenate(parents)
 
 
+def _runs_forward(store: Store, group: list[Array]) -> bool:
+    """Whether each piece reads only earlier pieces, or that of its own number in an earlier array of the group."""
+    for own, array in enumerate(group):
+        axes, term = store.program.recipe(array)
+        for read in reads_of(term, group.__contains__):
+            other, size = group.index(read.array), store.count(read.array.axes)
+            is_whole = len(read.array.axes) == len(store.program.recipe(read.array)[0])
+            starts = None if is_whole else piece_starts(store, read.array)
+            for points in store.runs(axes):
+                spans = spans_of(read, points, store.bounds, size)
+                latest = spans.last if starts is None else starts.searchsorted(spans.last, side="right") - 1
+                if not (np.less_equal if other < own else np.less)(latest, spans.instances).all():
+                    return False
+    return True
+
+
 def refuse_cycles(store: Store, group: list[Array]) -> None:
     def work() -> None:
+        if _runs_forward(store, group):
+            return
         _, children, parents = dependencies(store, group)
         if not np.all(parents < children):
             stages(store, group)

@@ -93,9 +93,7 @@ def find_members(name: str, supplied: Supplied, given: Sequence[LaidOut], span: 
     if name in supplied.domain_columns:
         return _of_keys(name, supplied.domain_columns[name])
     holders = [(entry, variable) for entry, variable in given if variable.domain and variable.domain.name == name]
-    labels: list[Any] = [
-        label for entry, _ in holders for label in distinct_labels(entry.cells, entry.table is not None)
-    ]
+    labels: list[Any] = [label for entry, _ in holders for label in _labels_in(entry)]
     uses = [(entry, depth) for entry, _, depth in axes_along(name, given)]
     # An observed change point is one place along its series, and does not list them all.
     are_lone = all(variable.role == "node" and not variable.axes for _, variable in holders)
@@ -118,6 +116,16 @@ def find_members(name: str, supplied: Supplied, given: Sequence[LaidOut], span: 
         return OpenDomain(range(0))
     cure = f"give `{name}` in the data as a count or a list of labels, or declare it with `domain`"
     raise DataError(f"nothing in the data says what the members of `{name}` are", span, cure)
+
+
+def _labels_in(entry: Entry) -> Sequence[Any]:
+    cells = entry.cells
+    if cells.dtype.kind in "iu" and cells.size and cells.min() >= 0 and cells.max() < cells.size:
+        # Codes are marked off, which is quicker than sorting them and needs no copy.
+        is_used = np.zeros(int(cells.max()) + 1, dtype=bool)
+        is_used[cells] = True
+        return list(np.flatnonzero(is_used).tolist())
+    return distinct_labels(cells, entry.table is not None)
 
 
 def _keys_along(name: str, uses: list[tuple[Entry, int]]) -> list[Numbers]:

@@ -20,6 +20,8 @@ from ppl.ir.labels import show_element, show_label, show_literal, show_number
 from ppl.ir.matrices import SYMMETRY_TOLERANCE, apply_to_matrices
 from ppl.ir.operations import LARGEST_INTEGER, Numbers
 
+_RUN = 1 << 16
+
 
 class Layout(Protocol):
     """The sizes and labels of axes, once there is data."""
@@ -40,9 +42,11 @@ def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
         values = as_positions(entry.cells, layout.members(domain), entry.table is not None)
     else:
         values = as_numbers(entry.cells, entry.uses_decimal_comma)
-    wrong = values == BAD if domain else _outside_type(values, variable)
-    if wrong.any():
-        cell = int(wrong.argmax())
+    for first in range(0, values.size, _RUN):
+        wrong = values[first : first + _RUN] == BAD if domain else _outside_type(values[first : first + _RUN], variable)
+        if not wrong.any():
+            continue
+        cell = first + int(wrong.argmax())
         element = layout.element_name(variable.name, axes, cell if addresses is None else addresses[cell])
         found = entry.cells[cell : cell + 1].tolist()[0]
         raise _bad_value(f"`{element}`{entry.place(cell)}", found, values[cell], variable, layout)

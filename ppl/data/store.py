@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 
 import numpy as np
@@ -22,6 +22,9 @@ from ppl.ir.labels import show_label, show_number
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import Term
+
+# The arrays of a run this long stay in the processor's cache.
+_RUN = 1 << 16
 
 
 class Store(Tracked):
@@ -86,6 +89,9 @@ class Store(Tracked):
         source = array.source
         if what == "limits":
             return self._law_limits(array)
+        if what == "range":
+            values = self.values(array)
+            return np.array([end.reduce(values) if values.size else 0 for end in (np.fmin, np.fmax)])
         if what == "values" and array in self.labelled:
             return np.array([float(self.labelled[array])])
         if what == "hidden" and (source is not None or array in self.observed or array in self.labelled):
@@ -167,6 +173,7 @@ class Store(Tracked):
             values = np.where(np.isnan(values), before, values)
         self._known["values", array] = values
         self._known.pop(("hidden", array), None)
+        self._known.pop(("range", array), None)
         self.observed[array] = None
 
     def retract(self, array: Array, mask: Numbers) -> None:
@@ -204,6 +211,21 @@ class Store(Tracked):
         points = self.origin().expand(loops_of(axes))
         numbers = points.indices[axes[0].over] if len(axes) == 1 else np.arange(len(points))
         return points.with_index(INSTANCE, numbers)
+
+    def runs(self, axes: tuple[Axis, ...]) -> Iterator[Points]:
+        """The same points as `instances`, a bounded number at a time."""
+        count = self.count(axes)
+        if count <= _RUN:
+            yield from [self.instances(axes)] * (count > 0)
+            return
+        starts, rows = self.row_starts(axes), self.instances(axes[:-1]).indices
+        for first in range(0, count, _RUN):
+            stop = min(first + _RUN, count)
+            low, high = starts.searchsorted(first, side="right") - 1, starts.searchsorted(stop)
+            widths, numbers = np.diff(starts[low : high + 1].clip(first, stop)), np.arange(first, stop)
+            indices = {axis.over: rows[axis.over][low:high].repeat(widths) for axis in axes[:-1]}
+            indices[axes[-1].over] = numbers - starts[low:high].repeat(widths) if axes[:-1] else numbers
+            yield Points(self.read, {**indices, INSTANCE: numbers}, numbers.shape)
 
     def shape(self, axes: Iterable[Axis]) -> tuple[int, ...]:
         """The sizes of axes that are not ragged."""
@@ -288,8 +310,7 @@ class Store(Tracked):
         first, last = address
         is_exact = first is last or first == last
         if not array.is_random:
-            values = self.values(array)
-            low, high = (end.reduce(values) if values.size else 0 for end in (np.fmin, np.fmax))
+            values, (low, high) = self.values(array), self._get("range", array)
         else:
             low, high = self.limits(array)
             if array.kind == "real" and not array.is_derived and low >= 0:
@@ -308,6 +329,6 @@ def _filled(array: Array, size: int, value: float) -> Numbers:
     key = "filled", str(value)
     found: Numbers | None = array.memo.get(key)
     if found is None or found.size != size:
-        found = array.memo[key] = np.full(size, value)
+        found = array.memo[key] = np.full(size, value) if value else np.zeros(size, type(value))
         found.flags.writeable = False
     return found

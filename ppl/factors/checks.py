@@ -17,6 +17,7 @@ from ppl.ir.arrays import Array, Axis, Defined, Domain, Fact, Given, MatrixFunct
 from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.labels import show_label, show_number
+from ppl.ir.operations import Numbers
 from ppl.ir.order import components
 from ppl.ir.reads import INSTANCE, reads_of, spans_of
 from ppl.ir.terms import Term
@@ -42,16 +43,22 @@ def _verify(store: Store, check: Check) -> bool:
     if not store.count(check.axes) or (check.observed and store.hidden(check.observed).all()):
         return True
     axes = check.axes if check.observed else axes_needed(check.axes, passes, *_terms_shown(check))
-    points = store.instances(axes)
-    if check.observed:
+    is_free = None
+    if check.observed and (store.hidden(check.observed).any() or store.forced(check.observed).any()):
         is_free = any_in_piece(store, check.observed, store.hidden(check.observed) | store.forced(check.observed))
-        points = points.select(~is_free) if is_free.any() else points
-    if not any(array.is_random and (array.is_derived or store.hidden(array).any()) for array in passes.arrays):
-        surely = possibly = points.full(passes)
-    else:
-        surely, possibly = (end > 0 for end in Intervals(store.bounds, points)(passes))
-    if surely.all():
+    is_known = not any(array.is_random and (array.is_derived or store.hidden(array).any()) for array in passes.arrays)
+
+    def judged(points: Points) -> tuple[Points, Numbers, Numbers]:
+        """Those that it concerns, whether it surely holds at each, and whether it may."""
+        points = points if is_free is None else points.select(~is_free[points.indices[INSTANCE]])
+        if is_known:
+            return points, points.full(passes), points.full(passes)
+        low, high = Intervals(store.bounds, points)(passes)
+        return points, low > 0, high > 0
+
+    if all(judged(run)[1].all() for run in store.runs(axes)):
         return True
+    points, surely, possibly = judged(store.instances(axes))
     reads = reads_of(passes)
     unknown = [read for read in reads if read.array.is_derived or store.hidden(read.array).any()]
     is_strict = check.rigour != "soft" or all(read.array.domain for read in unknown) or _is_bare_node(store, check)
@@ -145,10 +152,11 @@ def refuse_gaps(store: Store, used: Iterable[Use]) -> None:
     for axes, term in _everything_evaluated(store, used) if gappy else ():
         for read in reads_of(term, gappy.__contains__):
             gaps = np.flatnonzero(store.hidden(read.array))
-            spans = spans_of(read, store.instances(axes), store.bounds, store.count(read.array.axes))
-            after = gaps.searchsorted(spans.first)
-            for gap in gaps[after[after < gaps.searchsorted(spans.last, side="right")][:1]]:
-                raise _missing(store, read.array, gap)
+            for points in store.runs(axes):
+                spans = spans_of(read, points, store.bounds, store.count(read.array.axes))
+                after = gaps.searchsorted(spans.first)
+                for gap in gaps[after[after < gaps.searchsorted(spans.last, side="right")][:1]]:
+                    raise _missing(store, read.array, gap)
 
 
 def _missing(store: Store, array: Array, address: int) -> DataError:
