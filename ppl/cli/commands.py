@@ -29,6 +29,7 @@ from ppl.syntax.parser import parse_query
 _SHARED = (
     *("method", "seed", "threads", "ignore_unknown", "max_memory"),
     *("chains", "warmup", "draws", "max_sweeps", "scan", "block", "damping", "max_iter", "tol", "filtered"),
+    *("batch_size", "restarts"),
     *("without", "metric", "target_accept", "max_depth"),
 )
 _OUT_SUFFIXES = ("", ".json", ".csv", ".txt")
