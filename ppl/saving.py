@@ -2,11 +2,25 @@
 
 import gzip
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from ppl.errors import Error
+
+MOST_UNZIPPED = 256 << 20
+# A sign before plain words, as in the labels "+" and "-ve", runs nothing.
+_FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-][\w. +-]*[^\w. +-])")
+
+
+def guarded(cell: str) -> str:
+    """For CSV, with a ' before what a spreadsheet would run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def is_zipped(path: Path) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import ppl
 from ppl import library
 from ppl.cli import output
+from ppl.cli.inputs import as_told, pairs_of
 from ppl.data.files import read_text
 from ppl.data.sources import Overrides
 from ppl.errors import counted, did_you_mean
@@ -36,11 +37,7 @@ _OUT_SUFFIXES = ("", ".json", ".csv", ".txt")
 
 
 def _assignments(texts: list[str], flag: str) -> dict[str, str]:
-    pairs = [text.partition("=") for text in texts]
-    for name, sign, value in pairs:
-        if not (name.strip() and sign and value.strip()):
-            raise ppl.DataError(f"`{flag}` takes NAME=VALUE, not `{name}{sign}{value}`")
-    return {name.strip(): value.strip() for name, _, value in pairs}
+    return dict(pairs_of(texts, flag))
 
 
 def _value(text: str) -> Any:
@@ -97,7 +94,8 @@ def call_of(options: Namespace, data: Any = None) -> Call:
     arguments["do"] = _values(getattr(options, "do", []), "--do")
     arguments["proposals"] = _assignments(getattr(options, "proposal", []), "--proposal") or None
     arguments["steps"] = _assignments(getattr(options, "step", []), "--step") or None
-    return Call.of([data or _sample_data(options), *options.data, Overrides(_values(options.set, "--set"))], arguments)
+    files, own = as_told(options, options.data), Overrides(_values(options.set, "--set"))
+    return Call.of([data or _sample_data(options), *(files if isinstance(files, list) else [files]), own], arguments)
 
 
 def _queries(model: ppl.Model, options: Namespace) -> list[tree.Query]:

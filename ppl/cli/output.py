@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import math
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,11 +26,9 @@ from ppl.results.cases import labelled, random_variables, stored_values
 from ppl.results.marginal import Joint, Marginal
 from ppl.results.posterior import Assignment, Posterior
 from ppl.results.summary import MOST_ROWS, Summary, footer, show_assignment, show_chance, show_joint
-from ppl.saving import write_whole
+from ppl.saving import guarded, write_whole
 
 Row = dict[str, Any]
-# A sign before plain words, as in the labels "+" and "-ve", runs nothing.
-_FORMULA = re.compile(r"[=@\t\r]|[+-][\w. +-]*[^\w. +-]")
 _BYTES_AT_ONCE, _NUMBER_BYTES = 1 << 23, 24
 # UTF-8 never has this byte.
 _PADDING = b"\xff"
@@ -83,8 +80,8 @@ def _plain(value: Any) -> Any:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, str) and _FORMULA.match(value):
-        return f"'{value}"  # A spreadsheet would run it as a formula.
+    if isinstance(value, str):
+        return guarded(value)
     return str(value).lower() if isinstance(value, bool) else _plain(value)
 
 

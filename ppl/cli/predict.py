@@ -11,6 +11,7 @@ import numpy as np
 
 import ppl
 from ppl.cli import commands, output
+from ppl.cli.inputs import as_told
 from ppl.ir.labels import show_label
 from ppl.results.arranging import as_written, element_names
 
@@ -24,6 +25,8 @@ def predict(options: Namespace) -> None:
     if not (options.table or options.data):
         raise ppl.DataError("`predict` needs a table of cases", help="write `ppl predict MODEL cases.csv`")
     model, table = ppl.load(options.model), options.table or options.data.pop()
+    # The options for reading are about the cases.
+    table, options.column, options.header = as_told(options, table), [], None
     call = commands.call_of(options)
     # A library model's sample observations are no part of anyone's cases.
     found = predicted(model.compilations, table, options.target, replace(call, data=call.data[1:]))

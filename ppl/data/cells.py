@@ -16,13 +16,14 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data.columns import codes_of
 from ppl.ir.arrays import Members
 from ppl.ir.labels import Label
 from ppl.ir.operations import Numbers
 
 # Marks a cell that has no meaning, where NaN marks a gap.
 BAD = -math.inf
-_GAPS = frozenset({"", "na", "nan", "null", "n/a", "#n/a"})
+GAP_SPELLINGS = frozenset({"", "na", "nan", "null", "n/a", "#n/a"})
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,15})(\.0*)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
 _FEW = 100
@@ -40,7 +41,7 @@ def folded(text: str) -> str:
 
 def is_gap(cell: Any) -> bool:
     if isinstance(cell, str):
-        return cell.strip().casefold() in _GAPS
+        return cell.strip().casefold() in GAP_SPELLINGS
     return cell is None or type(cell).__name__ in ("NAType", "NaTType") or cell != cell
 
 
@@ -57,8 +58,10 @@ def as_label(cell: Any, from_table: bool) -> Label | float:
     return cell if isinstance(cell, int) else str(cell)
 
 
-def _each(cells: Numbers, meaning: Callable[[Any], float]) -> Numbers:
+def each_cell(cells: Numbers, meaning: Callable[[Any], float]) -> Numbers:
     """`meaning` of every cell, worked out once for each distinct one."""
+    if known := codes_of(cells):
+        return each_cell(known.cells, meaning).take(known.codes)
     if cells.dtype == "U1" and cells.size:
         codes = np.ascontiguousarray(cells).view(np.uint32).astype(np.intp)
         table = np.zeros(codes.max() + 1)
@@ -68,8 +71,8 @@ def _each(cells: Numbers, meaning: Callable[[Any], float]) -> Numbers:
     if cells.dtype.kind == "U" and cells.size > _FEW and (common := np.unique(cells[:_FEW])).size < _FEW / 4:
         # A search among the usual labels spares making a string of each cell.
         nearest = common.searchsorted(cells).clip(max=common.size - 1)
-        found, is_other = _each(common, meaning)[nearest], common[nearest] != cells
-        found[is_other] = _each(cells[is_other].astype(object), meaning)
+        found, is_other = each_cell(common, meaning)[nearest], common[nearest] != cells
+        found[is_other] = each_cell(cells[is_other].astype(object), meaning)
         return np.asarray(found)
     items, numbers = cells.tolist(), defaultdict[Any, int](count().__next__)
     which = np.fromiter(map(numbers.__getitem__, items), np.intp, len(items))
@@ -84,13 +87,12 @@ def as_numbers(cells: Numbers, uses_decimal_comma: bool = False) -> Numbers:
         if is_gap(cell):
             return math.nan
         if isinstance(cell, str):
-            cell = cell.strip()
+            # Word processors and spreadsheets write a true minus sign.
+            cell = cell.strip().replace("\u2212", "-")
             if uses_decimal_comma and _DECIMAL_COMMA.fullmatch(cell):
                 cell = cell.replace(",", ".")
             elif "_" in cell or (uses_decimal_comma and "." in cell):
                 return BAD
-            # Word processors and spreadsheets write a true minus sign.
-            cell = cell.replace("\u2212", "-")
             cell = _TRUTH.get(cell.casefold(), cell)
         try:
             return float(cell)
@@ -99,13 +101,15 @@ def as_numbers(cells: Numbers, uses_decimal_comma: bool = False) -> Numbers:
 
     if cells.dtype.kind not in "OU":
         return cells.astype(np.float64)
+    if known := codes_of(cells):
+        return as_numbers(known.cells, uses_decimal_comma).take(known.codes)
     if cells.size > _FEW and cells.dtype == object and not uses_decimal_comma:
         # Measurements are mostly distinct, so one pass beats a table of the distinct ones.
         with suppress(TypeError, ValueError, OverflowError):
             items = cells.tolist()
             if "_" not in "".join(items):
                 return np.array([float(item or "nan") for item in items])
-    return _each(cells, number)
+    return each_cell(cells, number)
 
 
 def _are_consecutive(members: Members) -> bool:
@@ -148,13 +152,15 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
         return math.nan if is_gap(cell) else exact.get(as_label(cell, True), BAD)
 
     if cells.dtype.kind in "OU":
-        return _each(cells, position)
+        return each_cell(cells, position)
     distinct, inverse = np.unique(cells, return_inverse=True)
     return np.array([position(cell) for cell in distinct.tolist()], dtype=np.float64)[inverse]
 
 
 def distinct_labels(cells: Numbers, from_table: bool) -> list[Label | float]:
     """In order of first appearance, without gaps. Numbers come sorted."""
+    if known := codes_of(cells):
+        cells = known.in_order()
     items = dict.fromkeys(cells.tolist()) if cells.dtype.kind in "OU" else np.unique(cells).tolist()
     if cells.dtype.kind in "iub":
         return list(items)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from ppl.data.cells import folded
+from ppl.data.columns import codes_of
+from ppl.data.columns import objects as objects
 from ppl.errors import DataError, counted
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
@@ -87,12 +89,10 @@ def is_nested(value: object) -> bool:
     return hasattr(type(value), "__len__") and hasattr(value, "__iter__") and getattr(value, "ndim", 1) != 0
 
 
-def objects(items: Sequence[Any]) -> Numbers:
-    return np.fromiter(items, dtype=object, count=len(items))
-
-
 def as_cells(values: Any) -> Numbers:
     """A flat column of any kind as numbers if it is all numbers, else as objects with None for each gap."""
+    if isinstance(values, np.ndarray) and codes_of(values):
+        return values
     if np.ma.isMaskedArray(values):
         if values.dtype.kind == "f":
             return as_cells(values.filled(np.nan))
@@ -138,7 +138,7 @@ def _plain(cells: Numbers) -> Numbers:
 
 def compound_cells(cells: Numbers) -> list[int]:
     """Which cells hold a list, or anything else that is not one value."""
-    if cells.dtype != object or set(map(type, cells)) <= _PLAIN_TYPES:
+    if cells.dtype != object or codes_of(cells) or set(map(type, cells)) <= _PLAIN_TYPES:
         return []
     return [at for at, cell in enumerate(cells) if is_nested(cell) or type(cell).__hash__ is None]
 

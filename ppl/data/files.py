@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-import csv
+import codecs
 import gzip
 import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ppl.data.entries import objects
-from ppl.errors import DataError, Error, counted, did_you_mean
-from ppl.ir.operations import Numbers
-from ppl.saving import is_zipped
+from ppl.data import fasta
+from ppl.data.columns import Columns, objects
+from ppl.data.columns import Table as Table
+from ppl.data.delimited import read_delimited
+from ppl.data.headers import Form, Wanted
+from ppl.errors import DataError, Error, did_you_mean
+from ppl.saving import MOST_UNZIPPED, is_zipped
 
-_MOST_UNZIPPED = 256 << 20
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_SEPARATORS = ",;\t|"
-_LINES_BEFORE_HEADER = 50
-_DECIMAL_COMMA = re.compile(r"^ *[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
-_THOUSANDS = re.compile(r" *[+-]?[1-9][0-9]{0,2},[0-9]{3} *")
-
-
-class Table(NamedTuple):
-    """`rows` numbers the rows as the user sees them."""
-
-    name: str
-    columns: list[tuple[str, Numbers]]
-    rows: Numbers
-    uses_decimal_comma: bool = False
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
+# Besides UTF-8, these are what spreadsheets save. One code page cannot safely be told from another.
+_WINDOWS_ENCODINGS = ["utf_16", "cp1252"]
 
 
 def extension(path: Path) -> str:
@@ -47,14 +37,14 @@ def read_bytes(path: Path, fault: type[Error] = DataError) -> bytes:
         if not is_zipped(path):
             return path.read_bytes()
         with gzip.open(path) as stream:
-            content = stream.read(_MOST_UNZIPPED + 1)
+            content = stream.read(MOST_UNZIPPED + 1)
     except FileNotFoundError as error:
         nearby = [other.name for other in path.parent.glob("*") if other.suffix == path.suffix]
         raise fault(f"cannot read {path}: {error.strerror}", help=did_you_mean(path.name, nearby)) from None
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise fault(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(content) > _MOST_UNZIPPED:
-        raise fault(f"{path} unzips to over {_MOST_UNZIPPED >> 20} MiB, which is the limit", help="unzip it first")
+    if len(content) > MOST_UNZIPPED:
+        raise fault(f"{path} unzips to over {MOST_UNZIPPED >> 20} MiB, which is the limit", help="unzip it first")
     return content
 
 
@@ -72,20 +62,51 @@ def decoded(content: bytes, path: Path, fault: type[Error], encoding: str = "utf
         raise fault(f"{path}, line 1: the encoding `{encoding}` is not supported", help="use UTF-8") from None
 
 
+def read_utf8(path: Path, encoding: str | None = None) -> bytes:
+    content = read_bytes(path)
+    if encoding:
+        return decoded(content, path, DataError, encoding).removeprefix("\ufeff").encode()
+    if not content.isascii() and content.decode(errors="ignore").encode() != content:
+        from charset_normalizer import from_bytes
+
+        found = from_bytes(content, threshold=1, cp_isolation=_WINDOWS_ENCODINGS, preemptive_behaviour=False).best()
+        if found is None:
+            cure = "save the file as UTF-8, or give its `encoding`"
+            raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252", help=cure)
+        content = str(found).encode()
+    return content.removeprefix(codecs.BOM_UTF8)
+
+
 def read_file(path: Path, is_known: Callable[[str], bool]) -> Table | dict[str, Any]:
     """`is_known` says whether a header names something in the model."""
-    suffix = extension(path)
-    if suffix == ".json":
-        return _read_json(path)
-    if suffix in _TABLE_SUFFIXES:
-        return _read_table(path, is_known)
+    found = read_columns(path, Wanted(is_known), Form())
+    return found.select() if isinstance(found, Columns) else found
+
+
+def read_columns(path: Path, wanted: Wanted, form: Form) -> Columns | dict[str, Any]:
+    suffix, name = extension(path), str(path)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _read_json(path, read_utf8(path, form.encoding).decode(), has_lines=suffix != ".json")
+    if suffix in _TEXT_SUFFIXES:
+        return read_delimited(read_utf8(path, form.encoding), name, wanted, form, suffix in (".txt", ".dat"))
+    if suffix in fasta.SUFFIXES:
+        return fasta.read_fasta(read_utf8(path, form.encoding), name)
+    if suffix in (".xlsx", ".xlsm"):
+        from ppl.data.sheets import read_workbook
+
+        return read_workbook(read_bytes(path), name, wanted, form)
+    if suffix in (".parquet", ".pq"):
+        from ppl.data.arrow import read_parquet
+
+        return read_parquet(read_bytes(path), name, wanted)
     if suffix in (".npy", ".npz") and not is_zipped(path):
         try:
             loaded = np.load(path, allow_pickle=False)
             return {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         except Exception as error:
             raise DataError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    raise DataError(f"cannot tell what kind of data {path} holds", help="use .json, .csv, .tsv, .npy or .npz")
+    cure = "use .csv, .tsv, .json, .xlsx, .parquet, .fasta, .npy or .npz"
+    raise DataError(f"cannot tell what kind of data {path} holds", help=cure)
 
 
 def table_of_records(name: str, records: Sequence[Mapping[str, Any]]) -> Table:
@@ -94,7 +115,7 @@ def table_of_records(name: str, records: Sequence[Mapping[str, Any]]) -> Table:
     return Table(name, columns, np.arange(1, len(records) + 1))
 
 
-def _read_json(path: Path) -> Table | dict[str, Any]:
+def _read_json(path: Path, text: str, has_lines: bool) -> Columns | dict[str, Any]:
     def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
@@ -103,67 +124,16 @@ def _read_json(path: Path) -> Table | dict[str, Any]:
             found[key] = value
         return found
 
+    if has_lines:
+        text = "[" + re.sub(r"(?<=\S)(?=[ \t\r]*\n\s*\S)", ",", text) + "]"
     try:
-        content = json.loads(read_text(path), object_pairs_hook=no_repeats)
+        content = json.loads(text, object_pairs_hook=no_repeats)
     except json.JSONDecodeError as error:
         raise DataError(f"{path}:{error.lineno}:{error.colno}: this is not JSON: {error.msg}") from None
     except ValueError:
         raise DataError(f"{path} has a number with too many digits") from None
     if isinstance(content, list) and content and all(isinstance(record, dict) for record in content):
-        return table_of_records(str(path), content)
+        return Columns.of(table_of_records(str(path), content))
     if not isinstance(content, dict):
         raise DataError(f"{path} must hold an object of names and values, or a list of such rows")
     return content
-
-
-def _read_table(path: Path, is_known: Callable[[str], bool]) -> Table:
-    text = read_text(path)
-    if not text.strip():
-        raise DataError(f"{path} is empty")
-    skipped, separator = _find_header(text, is_known)
-    records = _records(text.split("\n", skipped)[-1], separator, skipped, path)
-    header = next(records)
-    cells: list[str] = []
-    for row, record in enumerate(records, skipped + 2):
-        if len(record) != len(header):
-            is_blank = not "".join(record).strip()
-            if not is_blank and (len(record) < len(header) or "".join(record[len(header) :]).strip()):
-                raise DataError(
-                    f"row {row} of {path} has {counted(len(record), 'cell')}, but its header has {len(header)}"
-                )
-            record = [""] * len(header) if is_blank else record[: len(header)]
-        cells += record
-    grid = objects(cells).reshape(-1, len(header))
-    columns = list(zip(header, grid.T))
-    used = [column for name, column in columns if is_known(name)]
-    return Table(str(path), columns, np.arange(len(grid)) + skipped + 2, _uses_decimal_comma(used, separator))
-
-
-def _find_header(text: str, is_known: Callable[[str], bool]) -> tuple[int, str]:
-    """The line near the top, and the separator, that name the most variables."""
-    candidates = []
-    for line, written in enumerate(text.split("\n", _LINES_BEFORE_HEADER)[:_LINES_BEFORE_HEADER]):
-        for choice, separator in enumerate(_SEPARATORS):
-            with suppress(csv.Error):
-                row = next(csv.reader([written], delimiter=separator, skipinitialspace=True))
-                candidates.append((sum(map(is_known, row)), bool(written.strip()), -line, len(row), -choice))
-    _, _, line, width, choice = max(candidates, default=(0, False, 0, 1, 0))
-    # In a table of one column, a comma is part of a cell.
-    return -line, _SEPARATORS[-choice] if width > 1 else "\t"
-
-
-def _records(text: str, separator: str, skipped: int, path: Path) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        yield next(reader) or [""]
-        yield from reader
-    except csv.Error as error:
-        cure = 'a cell that opens with " must close with one, and a " inside it is written twice'
-        raise DataError(f"{path}, line {skipped + reader.line_num}: {error}", help=cure) from None
-
-
-def _uses_decimal_comma(columns: list[Numbers], separator: str) -> bool:
-    """Semicolons go with decimal commas. Elsewhere 1,500 may be either number, so it alone does not settle it."""
-    texts = ("\n".join(column.tolist()) for column in columns)
-    numbers = (match[0] for text in texts if "," in text for match in _DECIMAL_COMMA.finditer(text))
-    return any(separator == ";" or not _THOUSANDS.fullmatch(number) for number in numbers)

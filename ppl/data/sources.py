@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ppl.compiler.program import Program
 from ppl.data.cells import folded
+from ppl.data.columns import Table
 from ppl.data.entries import Entry, entry_of
-from ppl.data.files import Table, extension, read_file
-from ppl.data.tables import MatchedTable, name_for, table_of
-from ppl.data.uai import read_evidence
+from ppl.data.reading import is_unread, opened
+from ppl.data.tables import MatchedTable, table_of
 from ppl.errors import DataError, did_you_mean, listing, nearest
 from ppl.ir.operations import Numbers
 
@@ -53,10 +51,8 @@ class Supplied:
         self._refuse_near_misses()
 
     def _add(self, source: Any) -> None:
-        if isinstance(source, str | os.PathLike) and extension(Path(source)) == ".evid":
-            source = read_evidence(Path(source), self.program)
-        elif isinstance(source, str | os.PathLike):
-            source = read_file(Path(source), lambda header: name_for(header, self.program) is not None)
+        if is_unread(source):
+            source = opened(source, self.program)
         if isinstance(source, Mapping):
             for key, value in source.items():
                 self._add_value(key, value, may_replace=isinstance(source, Overrides))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.compiler.program import Program, Variable
-from ppl.data.cells import as_positions, distinct_labels, folded, is_gap
-from ppl.data.entries import Entry, Level, as_cells, compound_cells
-from ppl.data.files import Table
+from ppl.data.cells import as_positions, distinct_labels, each_cell, folded, is_gap
+from ppl.data.columns import Coded, Table, codes_of, expanded, objects
+from ppl.data.entries import Entry, Level, compound_cells
+from ppl.data.frames import frame_columns
 from ppl.data.ordering import ascending
 from ppl.errors import DataError, did_you_mean, listing
 from ppl.ir.arrays import Axis
@@ -19,22 +20,8 @@ from ppl.ir.operations import Numbers
 
 
 def table_of(source: Any) -> Table | None:
-    """From a pandas or polars frame or named series, or a record array. A named index is a column like any other."""
-    if hasattr(source, "collect_schema") and hasattr(source, "collect"):
-        source = source.collect()
-    if hasattr(source, "to_frame") and source.name:
-        source = source.to_frame()
-    if hasattr(source, "get_columns"):
-        columns = [(column.name, column) for column in source.get_columns()]
-    elif hasattr(source, "iloc") and source.ndim == 2:
-        index = source.index
-        named = [(name, at) for at, name in enumerate(index.names) if name and name not in source.columns]
-        columns = [*((name, index.get_level_values(at)) for name, at in named), *source.items()]
-    elif isinstance(source, np.ndarray) and source.dtype.names and source.ndim == 1:
-        columns = [(name, source[name]) for name in source.dtype.names if source[name].ndim == 1]
-    else:
-        return None
-    return Table("the table", [(str(name), as_cells(column)) for name, column in columns], np.arange(len(source)))
+    found = frame_columns(source)
+    return None if found is None else found.select()
 
 
 def name_for(header: str, program: Program) -> str | None:
@@ -80,9 +67,12 @@ class _Codes(NamedTuple):
 
 class MatchedTable:
     def __init__(self, table: Table, program: Program, keeps_rows: bool = False) -> None:
-        self.table, self.program = table if keeps_rows else _without_empty_rows(table), program
+        table = table._replace(columns=[pair for pair in table.columns if pair[0].strip() or _has_text(pair[1])])
+        self.table, self.program = table, program
         self.columns: dict[str, Numbers] = {}
         self.spare: list[str] = []
+        # For a variable whose last axis runs across several columns, their headers.
+        self._parts: dict[str, Sequence[str]] = {}
         names = _match_headers([header for header, _ in self.table.columns], program)
         for name, (header, cells) in zip(names, self.table.columns):
             if name in self.columns:
@@ -90,7 +80,12 @@ class MatchedTable:
             if not name:
                 self.spare.append(header.strip())
                 continue
-            for row in self.table.rows[compound_cells(cells)[:1]]:
+            if header in table.parts:
+                if name not in program.variables or not program.variables[name].axes:
+                    raise DataError(f"`{name}` is given a list of columns, but has no axis to lay them along")
+                self._parts[name] = table.parts[header]
+            for at in compound_cells(cells.ravel() if cells.ndim > 1 else cells)[:1]:
+                row = table.rows[at * len(cells) // cells.size]
                 cure = "give each value a row of its own, or give nested lists in a dict"
                 raise DataError(f"row {row} of {table.name} has more than one value for `{name}`", help=cure)
             self.columns[name] = cells
@@ -99,9 +94,32 @@ class MatchedTable:
             cure = next(filter(None, hints), f"the model has {listing(program.variables) or 'no variables'}")
             headers = listing(self.spare) or "it has none"
             raise DataError(f"no column of {table.name} ({headers}) names anything in the model", help=cure)
+        if not keeps_rows:
+            self._drop_empty_rows(names)
         # The columns whose order within a row of a ragged domain skips a value.
         self.uneven: set[str] = set()
         self._known_codes: dict[str, _Codes] = {}
+
+    def _drop_empty_rows(self, names: list[str | None]) -> None:
+        """They may part the rows of a ragged array. In a table of one column, an inner one is a gap in a series."""
+        table, empty = self.table, _empty_rows(self.table)
+        if not empty.any():
+            return
+        is_from_file, last = bool(table.rows[0] > 0), np.logical_and.accumulate(empty[::-1])[::-1]
+        outer = self._unkeyed_outer_domain() if is_from_file and (empty & ~last).any() else None
+        if len(table.columns) == 1 and not table.parts and not outer:
+            empty = last & is_from_file
+        self.table = table.select(~empty)
+        self.columns = {name: cells for name, (_, cells) in zip(names, self.table.columns) if name}
+        if outer:
+            self.columns[outer] = (~empty & np.append(True, empty[:-1])).cumsum()[~empty] - 1
+
+    def _unkeyed_outer_domain(self) -> str | None:
+        for name in self.columns:
+            axes = self.program.variables[name].axes if name in self.program.variables else ()
+            if len(axes) > 1 and axes[1].is_ragged and not self._key_column(axes[0]):
+                return axes[0].domain.name
+        return None
 
     def entries(self) -> Iterator[Entry]:
         variables = [self.program.variables[name] for name in self.columns if name in self.program.variables]
@@ -110,12 +128,20 @@ class MatchedTable:
                 yield self.one_value(variable.name)
                 continue
             finer = any(self._distinguishes(other, variable) for other in variables)
+            cells, rows, parts = self.columns[variable.name], self.table.rows, self._parts.get(variable.name)
+            levels = self._levels(variable, len(variable.axes) - bool(parts))
+            if parts:
+                if not levels and len(rows) != 1:
+                    raise DataError(f"{variable} is one row, but {self.table.name} has {len(rows)} rows for it")
+                keys = expanded(Coded(objects(parts), np.tile(np.arange(len(parts)), len(rows))))
+                levels += (Level(np.full(len(rows), len(parts)), keys, keys_are_optional=True),)
+                cells, rows = cells.ravel(), rows.repeat(len(parts))
             yield Entry(
                 variable.name,
-                self.columns[variable.name],
-                nesting=self._levels(variable),
+                cells,
+                nesting=levels,
                 table=self.table.name,
-                rows=self.table.rows,
+                rows=rows,
                 may_repeat=finer or variable.role != "node",
                 uses_decimal_comma=self.table.uses_decimal_comma,
             )
@@ -148,20 +174,21 @@ class MatchedTable:
         ]
         return holders[0] if len(holders) == 1 else None
 
-    def _levels(self, variable: Variable) -> tuple[Level, ...]:
+    def _levels(self, variable: Variable, rank: int) -> tuple[Level, ...]:
+        """Of the first `rank` axes."""
         count = len(self.table.rows)
         levels, groups = [], np.zeros(count, dtype=np.int64)
-        for depth, axis in enumerate(variable.axes):
+        for depth, axis in enumerate(variable.axes[:rank]):
             counts = np.ones(count, dtype=np.int64) if depth else np.array([count])
             column = self._key_column(axis)
-            if column is None and depth < len(variable.axes) - 1:
+            if column is None and depth < rank - 1:
                 cure = f"add a column named `{axis.domain}`" if axis.domain.name else "name that axis's domain"
                 raise DataError(f"{self.table.name} does not say where each row goes in {variable}", help=cure)
             if column is not None and not axis.is_ragged:
                 levels.append(Level(counts, keys=self.columns[column]))
             else:
                 levels.append(Level(counts, ranks=self._ranks(groups, column) if depth else None))
-            if column is not None and depth < len(variable.axes) - 1:
+            if column is not None and depth < rank - 1:
                 labels, _, codes = self._codes(column)
                 groups = np.unique(groups * (len(labels) + 1) + codes, return_inverse=True)[1]
         return tuple(levels)
@@ -197,21 +224,26 @@ class MatchedTable:
 
 
 def _has_text(cells: Numbers) -> bool:
-    return any(str(cell).strip() for cell in cells)
+    known = codes_of(cells)
+    return any(cell is not None and str(cell).strip() for cell in (known.cells if known else cells))
 
 
-def _without_empty_rows(table: Table) -> Table:
-    """In a table of one column an inner empty row is a gap in a series, so only those at the end of a file go."""
-    columns = [(header, cells) for header, cells in table.columns if header.strip() or _has_text(cells)]
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _empty_rows(table: Table) -> Numbers:
+    if table.blank_rows is not None:
+        return np.isin(table.rows, table.blank_rows)
     empty = np.ones(len(table.rows), dtype=bool)
-    for _, cells in columns:
-        if cells.dtype.kind in "OU":
-            empty[empty] = [cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells[empty]]
-        else:
-            empty &= np.isnan(cells)
-    if len(columns) == 1:
-        is_from_file = table.rows.size and table.rows[0] > 0
-        empty &= np.logical_and.accumulate(empty[::-1])[::-1] & bool(is_from_file)
-    if not empty.any():
-        return table._replace(columns=columns)
-    return table._replace(columns=[(header, cells[~empty]) for header, cells in columns], rows=table.rows[~empty])
+    for _, column in table.columns:
+        for cells in column.T if column.ndim > 1 else [column]:
+            if codes_of(cells):
+                empty &= each_cell(cells, _is_blank) > 0
+            elif cells.dtype.kind in "OU":
+                empty[empty] = list(map(_is_blank, cells[empty]))
+            else:
+                empty &= np.isnan(cells)
+        if not empty.any():
+            break
+    return empty

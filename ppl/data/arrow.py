@@ -1,0 +1,61 @@
+"""Arrow's columns as ours. Its own `to_numpy` would import pandas, which takes longer than reading most files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ppl.data.columns import Coded, Column, Columns, code_type, objects, unread
+from ppl.data.entries import as_cells, compound_cells
+from ppl.data.headers import Wanted
+from ppl.errors import DataError
+from ppl.ir.operations import Numbers
+
+
+def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        table = ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        named = list(zip(table.column_names, table.columns))
+        columns = [(title, column_of(chunks) if wanted.reads(title) else unread(len(table))) for title, chunks in named]
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"cannot read {name} as Parquet: {error}") from None
+    # In a table of one column, a null is a missing value even at the end.
+    is_blank = np.full(len(table), len(named) > 1 and all(chunks.null_count for _, chunks in named))
+    for _, chunks in named if is_blank.any() else ():
+        is_blank &= numbers_of(chunks.is_null().cast(pa.uint8()).chunks, pa.uint8(), 0) > 0
+    return Columns(name, columns, np.arange(1, len(table) + 1), blank_rows=np.flatnonzero(is_blank) + 1)
+
+
+def column_of(chunks: Any) -> Column:
+    kind = chunks.type
+    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not chunks.null_count):
+        return numbers_of(chunks.chunks, kind, np.nan)
+    if pa.types.is_nested(kind) or pa.types.is_null(kind) or not len(chunks):
+        return as_cells(chunks.to_pylist())
+    if not pa.types.is_dictionary(kind):
+        chunks = chunks.dictionary_encode()
+    chunks = chunks.unify_dictionaries()
+    cells = chunks.chunk(0).dictionary.to_pylist()
+    if compound_cells(objects(cells)):
+        return as_cells(chunks.to_pylist())
+    indices = [chunk.indices for chunk in chunks.chunks]
+    places = numbers_of(indices, chunks.type.index_type, len(cells), code_type(len(cells) + 1))
+    return Coded.of(objects([*cells, None]), places)
+
+
+def numbers_of(chunks: list[Any], kind: Any, gap: float, result: type | None = None) -> Numbers:
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    stored = np.dtype(f"{letter}{kind.byte_width}")
+    numbers, done = np.empty(sum(map(len, chunks)), result or stored), 0
+    for chunk in filter(len, chunks):
+        (validity, values), own = chunk.buffers(), slice(chunk.offset, chunk.offset + len(chunk))
+        part = numbers[done : done + len(chunk)]
+        part[:] = np.frombuffer(values, stored, own.stop)[own]
+        if chunk.null_count:
+            part[np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[own] == 0] = gap
+        done += len(chunk)
+    return numbers
