@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,8 @@ import numpy as np
 from ppl.compiler.program import Program
 from ppl.data.cases import Cases
 from ppl.data.entries import is_nested
-from ppl.data.files import Table, read_file, table_of_records
+from ppl.data.files import Table, table_of_records
+from ppl.data.reading import is_unread, opened
 from ppl.data.sources import Overrides
 from ppl.data.tables import name_for, table_of
 from ppl.errors import DataError
@@ -42,8 +41,8 @@ def _sources(data: Any, program: Program) -> list[Any]:
         if len(data) > 1 and all(type(row) is dict for row in data) and data[0].keys() & data[1].keys():
             return [dict(table_of_records("the table", data).columns)]
         return [source for part in data for source in _sources(part, program)]
-    if isinstance(data, str | os.PathLike) and not str(data).endswith(".evid"):
-        return [read_file(Path(data), lambda header: name_for(header, program) is not None)]
+    if is_unread(data):
+        return opened(data, program)
     return [] if data is None else [data if isinstance(data, Mapping | Table) else table_of(data) or data]
 
 
