@@ -1,5 +1,6 @@
 """A small text language for probabilistic graphical models."""
 
+from ppl.data.reading import read
 from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
 from ppl.model import Model, load, parse
 from ppl.results.marginal import Joint, Marginal
@@ -22,4 +23,12 @@ __all__ = [
     "Predictions",
     "load",
     "parse",
+    "read",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext ppl` calls."""
+    from ppl.cli.magic import register
+
+    register(shell)

@@ -50,12 +50,12 @@ class Span:
         line = self.source.text.split("\n")[self.line - 1].rstrip().replace("\t", " ")
         skipped = max(0, self.column - 1 - _WIDEST_EXCERPT // 2) if len(line) > _WIDEST_EXCERPT else 0
         line, offset = line[skipped : skipped + _WIDEST_EXCERPT], self.column - 1 - skipped
-        carets = "^" * max(1, _width(line[offset : offset + self.stop - self.start]))
+        carets = "^" * max(1, text_width(line[offset : offset + self.stop - self.start]))
         gutter = " " * len(str(self.line))
-        return f"  {self.line} | {line}\n  {gutter} | {' ' * _width(line[:offset])}{carets}"
+        return f"  {self.line} | {line}\n  {gutter} | {' ' * text_width(line[:offset])}{carets}"
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     """Columns in a terminal, where an accent takes none and an ideograph two."""
     return sum(0 if category(char) in ("Mn", "Me") else 1 + (east_asian_width(char) in "WF") for char in text)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ppl import library
 from ppl.compiler.evidence import varies_continuously
 from ppl.data.files import read_text
-from ppl.errors import ModelError, Source, did_you_mean, within_limits
+from ppl.errors import Error, ModelError, Source, did_you_mean, within_limits
 from ppl.formats import files
 from ppl.formats.notes import Notes
 from ppl.garbage import without_collection
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from ppl.learning.result import Fit
 
 Targets = str | Iterable[str] | None
+# Graphviz takes seconds over more.
+_MOST_DRAWN_UNASKED = 150
 
 
 class Model:
@@ -52,6 +54,17 @@ class Model:
 
     def __repr__(self) -> str:
         return self.to_pgm()
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """For notebooks: the plate diagram, or else the text and why there is no diagram."""
+        from ppl.pictures.drawing import draw
+
+        if len(self.graph.nodes) > _MOST_DRAWN_UNASKED:
+            return {"text/plain": f"a model of {len(self.graph.nodes):,} variables; `draw` and `to_pgm` show it"}
+        try:
+            return {"image/svg+xml": draw(self.compilations, Call()).svg}
+        except Error as error:
+            return {"text/plain": f"{self.to_pgm()}\n{error}"}
 
     @within_limits
     def to_pgm(self) -> str:

@@ -26,6 +26,10 @@ def _entry_points() -> Mapping[str, EntryPoint]:
     return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda point: point.name)}
 
 
+def method_names() -> list[str]:
+    return list(_entry_points())
+
+
 @cache
 def backend_named(name: str) -> Backend:
     points = _entry_points()

@@ -191,6 +191,23 @@ class Posterior:
     def __repr__(self) -> str:
         return str(self.summary())
 
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @within_limits
+    def to_pandas(self, draws: bool = False) -> Any:
+        """The rows of `summary`; or with `draws`, a row for each draw and a column for each unknown element."""
+        from ppl.results.frames import summary_frame
+
+        return summary_frame(self.summary().parts, draws)
+
+    @within_limits
+    def to_xarray(self, draws: bool = False) -> Any:
+        """A dataset of what `to_xarray` gives for each variable."""
+        from ppl.results.frames import dataset
+
+        return dataset([marginal for marginal, _ in self.summary().parts], draws)
+
     @within_limits
     def simulate(
         self,
@@ -295,6 +312,24 @@ class Assignment(Mapping[str, Any]):
         from ppl.results.summary import show_assignment
 
         return show_assignment(self)
+
+    def _repr_html_(self) -> str:
+        from ppl.results.markup import as_html
+        from ppl.results.summary import assignment_table
+
+        table, verdict = assignment_table(self)
+        return as_html([table], [verdict])
+
+    def to_pandas(self) -> Any:
+        """A series of the chosen values, by the name of their element."""
+        from ppl.results.frames import assignment_series
+
+        return assignment_series(self)
+
+    def to_xarray(self) -> Any:
+        from ppl.results.frames import assignment_dataset
+
+        return assignment_dataset(self)
 
     def chosen(self) -> Iterator[tuple[Variable, Numbers, Numbers]]:
         """Each node, the addresses of its elements that were unknown and are now chosen, and their values."""

@@ -71,6 +71,17 @@ class Predictions:
         best = as_written(values[probs.argmax(axis=1)], marginal.value, marginal.store)
         return arrange(best, marginal.value.axes, marginal.store)
 
+    def to_pandas(self) -> Any:
+        """A row for each case, and under each target a column for each of its states or statistics."""
+        from ppl.results.frames import case_frame
+
+        return case_frame(list(self._marginals.values()), self.rows)
+
+    def to_xarray(self) -> Any:
+        from ppl.results.frames import dataset
+
+        return dataset(list(self._marginals.values()), rows=self.rows)
+
     def __repr__(self) -> str:
         how = f"{'exact, ' if self.exact else ''}by {self.method}"
         return f"predictions of {listing(self._marginals) or 'nothing'} for {counted(len(self), 'row')}; {how}"

@@ -95,8 +95,8 @@ CASES = {
     # Files
     "no file": lambda: (saved("", "rain.csv"), NET.infer("rian.csv")),
     "folder": lambda: (os.mkdir("a.csv"), NET.infer("a.csv")),
-    "not utf-8": lambda: NET.infer(saved(b"Wet\n\xe9\n")),
-    "unknown extension": lambda: NET.infer("data.xlsx"),
+    "not text": lambda: NET.infer(saved(b"Wet\n\x81\x8d\n")),
+    "unknown extension": lambda: NET.infer("data.xls"),
     "no numpy file": lambda: NET.infer("data.npy"),
     "not json": lambda: NET.infer(saved('{\n  "Wet": yes}', "a.json")),
     "json key twice": lambda: NET.infer(saved('{"Wet": 1, "Wet": 0}', "a.json")),
