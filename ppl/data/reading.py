@@ -70,6 +70,11 @@ def is_unread(source: object) -> bool:
 
 def opened(source: Any, program: Program) -> list[Any]:
     """What an unread source holds: tables, and dicts of names and values."""
+    return [each.select() if isinstance(each, Columns) else each for each in opened_compact(source, program)]
+
+
+def opened_compact(source: Any, program: Program, also: str | None = None) -> list[Any]:
+    """Its tables are `Columns`. The column `also` is read although it names nothing in the model."""
     variables = program.variables
 
     @cache
@@ -88,8 +93,11 @@ def opened(source: Any, program: Program) -> list[Any]:
                 f"`{name}` is given a column, but names nothing in the model",
                 help=did_you_mean(name, [*variables, *program.domains], cure),
             )
-    found = compact(source, Wanted(lambda header: name_of(header) is not None, is_numeric), program)
-    return [each.select() if isinstance(each, Columns) else each for each in found]
+
+    def is_known(header: str) -> bool:
+        return name_of(header) is not None or (also is not None and folded(header) == folded(also))
+
+    return compact(source, Wanted(is_known, is_numeric), program)
 
 
 def opened_one(source: Any, program: Program) -> Any:

@@ -102,7 +102,7 @@ class MatchedTable:
 
     def _drop_empty_rows(self, names: list[str | None]) -> None:
         """They may part the rows of a ragged array. In a table of one column, an inner one is a gap in a series."""
-        table, empty = self.table, _empty_rows(self.table)
+        table, empty = self.table, empty_rows(self.table)
         if not empty.any():
             return
         is_from_file, last = bool(table.rows[0] > 0), np.logical_and.accumulate(empty[::-1])[::-1]
@@ -232,7 +232,7 @@ def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def _empty_rows(table: Table) -> Numbers:
+def empty_rows(table: Table) -> Numbers:
     if table.blank_rows is not None:
         return np.isin(table.rows, table.blank_rows)
     empty = np.ones(len(table.rows), dtype=bool)
