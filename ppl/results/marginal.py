@@ -113,10 +113,15 @@ class Marginal:
             raise ModelError(f"there are no draws of `{self.name}`", help=self.estimates.excuse)
         return self.estimates.draws
 
+    @property
+    def flat_draws(self) -> Numbers:
+        """With axes (element, chain, draw), and values as they are written."""
+        return as_written(self._draws, self.value, self.store)
+
     @cached_property
     def draws(self) -> Any:
         """With axes (chain, draw, the variable's axes...). Read-only, as it may be too large to copy."""
-        draws = as_written(self._draws, self.value, self.store).view()
+        draws = self.flat_draws.view()
         draws.flags.writeable = False
         return arrange(draws, self.value.axes, self.store, leading=2)
 
@@ -135,7 +140,7 @@ class Marginal:
             below = self.estimates.probs[:, order].cumsum(axis=1)
             found: Numbers = states[order][((below < level - 1e-9) | (below == 0)).sum(axis=1)]
             return found
-        return np.quantile(as_written(self._draws, self.value, self.store).astype(float), level, axis=(1, 2))
+        return np.quantile(self.flat_draws.astype(float), level, axis=(1, 2))
 
     def quantile(self, level: float) -> Any:
         if not self.is_numeric:
@@ -186,6 +191,26 @@ class Marginal:
 
         return str(Summary([(self, None)]))
 
+    def _repr_html_(self) -> str:
+        from ppl.results.summary import Summary
+
+        return Summary([(self, None)])._repr_html_()
+
+    def to_pandas(self, draws: bool = False) -> Any:
+        """A row for each element, under its labels, and a column for each state or statistic.
+
+        With `draws`, a row for each draw and a column for each element.
+        """
+        from ppl.results.frames import marginal_frame
+
+        return marginal_frame(self, draws)
+
+    def to_xarray(self, draws: bool = False) -> Any:
+        """The variable's axes, and last its states or statistics; or with `draws`, first `chain` and `draw`."""
+        from ppl.results.frames import marginal_array
+
+        return marginal_array(self, draws)
+
 
 @dataclass(frozen=True)
 class Joint:
@@ -199,3 +224,20 @@ class Joint:
         from ppl.results.summary import show_joint
 
         return show_joint(self)
+
+    def _repr_html_(self) -> str:
+        from ppl.results.markup import as_html
+        from ppl.results.summary import joint_table
+
+        return as_html([joint_table(self)])
+
+    def to_pandas(self) -> Any:
+        """A series with a level of its index for each value."""
+        from ppl.results.frames import joint_series
+
+        return joint_series(self)
+
+    def to_xarray(self) -> Any:
+        from ppl.results.frames import joint_array
+
+        return joint_array(self)

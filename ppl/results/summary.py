@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import Intractable
+from ppl.errors import Intractable, text_width
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 from ppl.results.arranging import element_names
@@ -22,6 +23,16 @@ MOST_ROWS = 40
 _MOST_STATES = 12
 _FORMS = {"sd": ".4g", "mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 _LEVELS = {"5%": 0.05, "95%": 0.95}
+# What a terminal would obey and not show, such as an escape code or a change in the direction of writing.
+_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Table(NamedTuple):
+    """The arguments of `show_table`."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    left: int = 1
 
 
 class Summary:
@@ -37,10 +48,24 @@ class Summary:
     def __repr__(self) -> str:
         return self.show()
 
+    def _repr_html_(self) -> str:
+        from ppl.results.markup import as_html
+
+        return as_html(self.cells(MOST_ROWS), self.footer)
+
+    def to_pandas(self) -> Any:
+        """A row for each element, by name; for a discrete one, a row for each of its states."""
+        from ppl.results.frames import summary_frame
+
+        return summary_frame(self.parts)
+
     def show(self, most_rows: int | None = MOST_ROWS) -> str:
-        return "\n\n".join(filter(None, [self.tables(most_rows), "\n".join(self.footer)]))
+        return "\n\n".join(filter(None, [self.tables(most_rows), visible("\n".join(self.footer))]))
 
     def tables(self, most_rows: int | None) -> str:
+        return "\n\n".join(show_table(*table) for table in self.cells(most_rows))
+
+    def cells(self, most_rows: int | None) -> list[Table]:
         lines: list[tuple[tuple[str, ...], list[str]]] = []
         for marginal, addresses in self.parts:
             addresses = np.arange(marginal.store.count(marginal.value.axes)) if addresses is None else addresses
@@ -48,10 +73,7 @@ class Summary:
             lines += [_cells(row) for row in _rows(marginal, shown)]
             if len(shown) < len(addresses):
                 lines.append((lines[-1][0], [f"... and {len(addresses) - len(shown):,} more"]))
-        tables = [
-            show_table(header, [cells for _, cells in group]) for header, group in groupby(lines, lambda line: line[0])
-        ]
-        return "\n\n".join(tables)
+        return [Table(header, [cells for _, cells in group]) for header, group in groupby(lines, lambda line: line[0])]
 
 
 def summarise(posterior: Posterior, quantities: Sequence[Quantity]) -> Summary:
@@ -81,27 +103,47 @@ def footer(posterior: Posterior) -> list[str]:
     return lines + [f"  {fault}" for fault in posterior.faults]
 
 
-def _rows(marginal: Marginal, addresses: Numbers | None) -> Iterator[dict[str, Any]]:
-    axes, store = marginal.value.axes, marginal.store
-    addresses = np.arange(store.count(axes)) if addresses is None else addresses
-    part = type(marginal)(marginal.name, marginal.value, store, marginal.estimates.select(addresses))
-    estimates, columns = part.estimates, {}
+def has_states(marginal: Marginal) -> bool:
+    """Whether it is best told by the probability of each value."""
+    estimates = marginal.estimates
     is_sampled = estimates.diagnostics is not None or estimates.draws is not None
     # A sampler's plain numbers are only those that it happened to visit.
-    has_table = estimates.probs is not None and (part.value.domain is not None or not is_sampled)
-    if estimates.probs is not None and has_table and (not part.is_numeric or len(part.states) <= _MOST_STATES):
+    return estimates.probs is not None and (marginal.value.domain is not None or not is_sampled)
+
+
+def statistics(marginal: Marginal) -> dict[str, Numbers]:
+    """The mean, the spread and what else is known of each element."""
+    estimates, columns = marginal.estimates, dict(zip(("mean", "sd"), marginal.flat_moments))
+    if estimates.draws is not None or estimates.probs is not None or estimates.is_normal:
+        columns |= {name: marginal.flat_quantile(level) for name, level in _LEVELS.items()}
+    return columns
+
+
+def checks(marginal: Marginal) -> dict[str, Numbers]:
+    if marginal.estimates.diagnostics is None and marginal.estimates.draws is None:
+        return {}
+    names = ["mcse"] * (not marginal.value.domain) + ["ess_bulk", "ess_tail", "r_hat"]
+    return {name: getattr(marginal.diagnostics, name) for name in names}
+
+
+def selected(marginal: Marginal, addresses: Numbers | None) -> tuple[list[str], Marginal]:
+    """The names of some elements, and a marginal whose flat arrays have only those."""
+    axes, store = marginal.value.axes, marginal.store
+    if addresses is None:
+        return element_names(marginal.name, axes, store, np.arange(store.count(axes))), marginal
+    part = type(marginal)(marginal.name, marginal.value, store, marginal.estimates.select(addresses))
+    return element_names(marginal.name, axes, store, addresses), part
+
+
+def _rows(marginal: Marginal, addresses: Numbers | None) -> Iterator[dict[str, Any]]:
+    names, part = selected(marginal, addresses)
+    if has_states(part) and (not part.is_numeric or len(part.states) <= _MOST_STATES):
         states = part.states
-        columns["probs"] = [dict(zip(states, row)) for row in estimates.probs.tolist()]
+        columns = {"probs": [dict(zip(states, row)) for row in part.table[0].tolist()]}
     else:
-        columns["mean"], columns["sd"] = (values.tolist() for values in part.flat_moments)
-        if estimates.draws is not None or estimates.probs is not None or estimates.is_normal:
-            columns |= {name: part.flat_quantile(level).tolist() for name, level in _LEVELS.items()}
-    if is_sampled:
-        names = (
-            ("ess_bulk", "ess_tail", "r_hat") if marginal.value.domain else ("mcse", "ess_bulk", "ess_tail", "r_hat")
-        )
-        columns |= {name: getattr(part.diagnostics, name).tolist() for name in names}
-    for name, *values in zip(element_names(marginal.name, axes, store, addresses), *columns.values()):
+        columns = {name: values.tolist() for name, values in statistics(part).items()}
+    columns |= {name: values.tolist() for name, values in checks(part).items()}
+    for name, *values in zip(names, *columns.values()):
         yield {"name": name, **dict(zip(columns, values))}
 
 
@@ -130,27 +172,46 @@ def show_chance(chance: float) -> str:
     return f"{chance:.4f}" if chance == 0 or chance >= 0.001 else f"{chance:.2e}"
 
 
+def visible(text: str) -> str:
+    """Control characters as the escapes that a label has for them."""
+    return _UNSEEN.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """The first `left` columns are text. A row of one cell spans the table."""
-    full = [row for row in [header, *rows] if len(row) == len(header)]
-    widths = [max(map(len, column)) for column in zip(*full)]
+    lines = [[cell if cell.isprintable() else visible(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(_width, column)) for column in zip(*(row for row in lines if len(row) == len(header)))]
 
     def line(row: Sequence[str]) -> str:
+        gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths))
         return "  ".join(
-            cell.ljust(width) if at < left else cell.rjust(width) for at, (cell, width) in enumerate(zip(row, widths))
+            cell + gap if at < left else gap + cell for at, (cell, gap) in enumerate(zip(row, gaps))
         ).rstrip()
 
-    return "\n".join(map(line, [header, *rows] if any(header) else rows))
+    return "\n".join(map(line, lines if any(header) else lines[1:]))
+
+
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else text_width(cell)
 
 
 def show_joint(joint: Joint, most_rows: int | None = 4 * MOST_ROWS) -> str:
+    return show_table(*joint_table(joint, most_rows))
+
+
+def joint_table(joint: Joint, most_rows: int | None = 4 * MOST_ROWS) -> Table:
     cases = zip(product(*joint.states), joint.probs.ravel()[:most_rows].tolist())
     rows = [[*map(show_label, case), show_chance(chance)] for case, chance in cases]
     more = [[f"... and {joint.probs.size - len(rows):,} more"]] * (joint.probs.size > len(rows))
-    return show_table([*joint.names, "probability"], rows + more, left=len(joint.names))
+    return Table([*joint.names, "probability"], rows + more, left=len(joint.names))
 
 
 def show_assignment(best: Assignment, most_rows: int | None = MOST_ROWS) -> str:
+    table, verdict = assignment_table(best, most_rows)
+    return f"{show_table(*table)}\n\n{verdict}".lstrip()
+
+
+def assignment_table(best: Assignment, most_rows: int | None = MOST_ROWS) -> tuple[Table, str]:
     rows = []
     for node, addresses, values in best.chosen():
         shown = addresses if most_rows is None or len(addresses) <= most_rows else addresses[: most_rows // 2]
@@ -160,4 +221,4 @@ def show_assignment(best: Assignment, most_rows: int | None = MOST_ROWS) -> str:
         ]
         rows += [[f"... and {len(addresses) - len(shown):,} more"]] * (len(shown) < len(addresses))
     verdict = f"{'exact' if best.exact else 'not proven best'}, by {best.method}; log joint {best.log_joint:.6g}"
-    return f"{show_table(['', ''], rows, left=2)}\n\n{verdict}".lstrip()
+    return Table(["", ""], rows, left=2), verdict

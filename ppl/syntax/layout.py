@@ -7,10 +7,11 @@ from lark import Token
 
 from ppl.errors import ModelError, Source, Span
 
+STATEMENTS = ("domain", "data", "param", "node", "let", "factor", "plate", "observe", "query")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_LINE_GOES_ON_AFTER = {*",+-*/%@^<=~:|{", "==", "!=", "<=", ">=", "->", "..", "and", "or", "xor", "not"}
-_LINE_GOES_ON_AFTER |= {"if", "then", "else", "in"}
-_LINE_GOES_ON_BEFORE = {"then", "else", "{"}
+LINE_GOES_ON_AFTER = {*",+-*/%@^<=~:|{", "==", "!=", "<=", ">=", "->", "..", "and", "or", "xor", "not"}
+LINE_GOES_ON_AFTER |= {"if", "then", "else", "in"}
+LINE_GOES_ON_BEFORE = {"then", "else", "{"}
 
 
 def token_span(source: Source, token: Token) -> Span:
@@ -40,9 +41,9 @@ def _join_lines(tokens: Iterable[Token], source: Source) -> list[Token]:
         # Comparing a token's text is several times faster than comparing the token.
         text, previous = token.value, kept[-1].value if kept else "\n"
         if text == "\n":
-            if previous == "\n" or previous in _LINE_GOES_ON_AFTER or (brackets and brackets[-1].value != "{"):
+            if previous == "\n" or previous in LINE_GOES_ON_AFTER or (brackets and brackets[-1].value != "{"):
                 continue
-        elif text in _LINE_GOES_ON_BEFORE and kept and previous == "\n":
+        elif text in LINE_GOES_ON_BEFORE and kept and previous == "\n":
             kept.pop()
         if text in _CLOSERS:
             brackets.append(token)

@@ -7,9 +7,8 @@ from lark import Token
 
 from ppl.errors import ModelError, Source, Span, did_you_mean
 from ppl.ir.labels import KEYWORDS
-from ppl.syntax.layout import token_span
+from ppl.syntax.layout import STATEMENTS, token_span
 
-_STATEMENTS = ("domain", "data", "param", "node", "let", "factor", "plate", "observe", "query")
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _QUOTES = {'"': "label", "`": "name"}
 _CHARACTER_HELP = {
@@ -50,7 +49,7 @@ def unexpected_token(source: Source, before: list[Token], token: Token, expected
         return ModelError("this `<` is never closed", token_span(source, opener), "end the plate with `>`")
     if "NODE" in expected and token.type != "CLOSE":
         return ModelError(f"expected a statement, found {found}", span, _statement_cure(source, token))
-    if before and token in _STATEMENTS and "NUMBER" in expected and token.line != before[-1].line:
+    if before and token in STATEMENTS and "NUMBER" in expected and token.line != before[-1].line:
         message = f"expected a value after `{before[-1]}`"
         return ModelError(message, token_span(source, before[-1]), "finish the line, or remove it")
     if token in KEYWORDS and token not in ("if", "not", "then", "else") and "NAME" in expected:
@@ -73,7 +72,7 @@ def _label_cure(span: Span) -> str | None:
 def _open_plate(before: list[Token]) -> Token | None:
     openers = []
     for previous, token in pairwise(before):
-        if previous == "<" and token in _STATEMENTS:
+        if previous == "<" and token in STATEMENTS:
             openers.append(previous)
         elif token.type == "CLOSE" and openers and previous != "<":
             openers.pop()
@@ -84,20 +83,20 @@ def _statement_cure(source: Source, token: Token) -> str | None:
     rest = source.text[token_span(source, token).stop :]
     if token.type == "NAME" and (sign := re.match(r"\s*(\[[^]]*\])?\s*(~|=|<-)", rest)):
         return f"start it with `{'node' if sign[2] == '~' else 'let'}`"
-    otherwise = f"a statement starts with one of: {', '.join(_STATEMENTS)}"
-    return _STATEMENT_HELP.get(token) or did_you_mean(token, _STATEMENTS, otherwise)
+    otherwise = f"a statement starts with one of: {', '.join(STATEMENTS)}"
+    return _STATEMENT_HELP.get(token) or did_you_mean(token, STATEMENTS, otherwise)
 
 
 def _place_cure(before: list[Token], token: Token, expected: set[str]) -> str | None:
     """Advice that follows from the statement or the braces that the token stands in."""
-    start = max((at for at, other in enumerate(before) if other in _STATEMENTS), default=len(before))
+    start = max((at for at, other in enumerate(before) if other in STATEMENTS), default=len(before))
     statement, open_at = before[start:], []
     for at, other in enumerate(statement):
         if other in ("(", "[", "{"):
             open_at.append(at)
         elif other in (")", "]", "}") and open_at:
             open_at.pop()
-    if not statement or token in _STATEMENTS or token.type == "CLOSE":
+    if not statement or token in STATEMENTS or token.type == "CLOSE":
         return None
     if statement[0] == "plate" and not open_at:
         return _PLATE
@@ -130,7 +129,7 @@ def _expression_cure(before: list[Token], token: Token) -> str | None:
         return "comparisons do not chain: write `a < x and x < b`"
     if token in ("if", "not"):
         return f"put the `{token}` expression in parentheses"
-    if token in _STATEMENTS:
+    if token in STATEMENTS:
         return "start each statement on a new line, or after `;`"
     if line.count(Token("IF", "if")) > line.count(Token("ELSE", "else")):
         return "write `if condition then value else value`"

@@ -1,6 +1,6 @@
 """Graph IR to text that parses back to the same IR."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import assert_never
 
@@ -105,15 +105,24 @@ def _unbracketed(expr: tree.Expr) -> tuple[str, int]:
             assert_never(expr)
 
 
-def _rows(rows: Sequence[tree.Row]) -> Iterator[str]:
-    cases = _in_columns([list(map(print_expr, row.patterns)) for row in rows])
-    arrays = [row.result.items for row in rows if isinstance(row.result, tree.ArrayLiteral)]
-    if len(arrays) == len(rows) and all(isinstance(item, tree.Literal) for items in arrays for item in items):
-        results = [f"[{line}]" for line in _in_columns([list(map(print_expr, items)) for items in arrays])]
+def _rows(rows: Sequence[tree.Row]) -> list[str]:
+    def result(expr: tree.Expr) -> str | list[str]:
+        if isinstance(expr, tree.ArrayLiteral) and all(isinstance(item, tree.Literal) for item in expr.items):
+            return list(map(print_expr, expr.items))
+        return print_expr(expr)
+
+    return aligned_rows([list(map(print_expr, row.patterns)) for row in rows], [result(row.result) for row in rows])
+
+
+def aligned_rows(patterns: list[list[str]], results: list[str | list[str]]) -> list[str]:
+    """The rows of a `match`, in columns. A result that is a list is an array of literals."""
+    cases, arrays = _in_columns(patterns), [result for result in results if isinstance(result, list)]
+    if len(arrays) == len(results):
+        texts = [f"[{line}]" for line in _in_columns(arrays)]
     else:
-        results = [print_expr(row.result) for row in rows]
+        texts = [result if isinstance(result, str) else f"[{', '.join(result)}]" for result in results]
     width = max(map(len, cases))
-    return (f"{case:{width}} -> {result}" for case, result in zip(cases, results))
+    return [f"{case:{width}} -> {text}" for case, text in zip(cases, texts)]
 
 
 def _in_columns(lines: list[list[str]]) -> list[str]:

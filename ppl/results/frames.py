@@ -1,0 +1,199 @@
+"""Results as pandas and xarray objects, with their labels."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.data.entries import objects
+from ppl.data.store import Store
+from ppl.errors import Error
+from ppl.ir.arrays import Axis
+from ppl.ir.labels import show_literal
+from ppl.ir.operations import Numbers
+from ppl.results.arranging import as_written, element_names, labels_of
+from ppl.results.summary import checks, has_states, selected, statistics
+
+if TYPE_CHECKING:
+    from ppl.results.marginal import Joint, Marginal
+    from ppl.results.posterior import Assignment
+
+Parts = Sequence[tuple["Marginal", Numbers | None]]
+_DRAW_AXES = ("chain", "draw")
+
+
+def library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise Error(f"`to_{name}` needs {name}", help=f"run `pip install {name}`") from None
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _axis_names(name: str, axes: tuple[Axis, ...], taken: Iterable[str] = ()) -> list[str]:
+    """Those of their domains, where these have names and are not repeated."""
+    names: list[str] = []
+    for depth, axis in enumerate(axes):
+        own = axis.domain.name or f"{name}_dim_{depth}"
+        names.append(_unused(f"{own}_{depth}" if own in names else own, [*names, *taken]))
+    return names
+
+
+def _subscripts(axes: tuple[Axis, ...], store: Store) -> list[Numbers]:
+    """For each axis, the label that each element has along it."""
+    points = store.instances(axes)
+    return [
+        points.indices[axis.over] + points.full(axis.domain.first)
+        if axis.domain.members is None and axis.domain.first is not None
+        else labels_of(axis.domain, store)[points.indices[axis.over]]
+        for axis in axes
+    ]
+
+
+def _index(name: str, axes: tuple[Axis, ...], store: Store) -> Any:
+    pandas, names = library("pandas"), _axis_names(name, axes)
+    if len(axes) > 1:
+        return pandas.MultiIndex.from_arrays(_subscripts(axes, store), names=names)
+    return pandas.Index(_subscripts(axes, store)[0], name=names[0]) if axes else pandas.Index([name], name="name")
+
+
+def _labels(states: Sequence[Any]) -> Numbers:
+    return np.array(states) if len(set(map(type, states))) == 1 else objects(list(states))
+
+
+def _draw_frame(marginal: Marginal, columns: Any) -> Any:
+    pandas, draws = library("pandas"), marginal.flat_draws
+    index = pandas.MultiIndex.from_product(map(range, draws.shape[1:]), names=_DRAW_AXES)
+    return pandas.DataFrame(draws.reshape(len(draws), len(index)).T, index, columns, copy=True)
+
+
+def marginal_frame(marginal: Marginal, draws: bool) -> Any:
+    pandas, index = library("pandas"), _index(marginal.name, marginal.value.axes, marginal.store)
+    if draws:
+        return _draw_frame(marginal, index)
+    if has_states(marginal):
+        return pandas.DataFrame(marginal.table[0], index, pandas.Index(marginal.states, name="state"), copy=True)
+    return pandas.DataFrame(statistics(marginal) | checks(marginal), index, copy=True)
+
+
+def summary_frame(parts: Parts, draws: bool = False) -> Any:
+    pandas, frames = library("pandas"), []
+    for marginal, addresses in parts:
+        names, part = selected(marginal, addresses)
+        index = pandas.Index(names, name="name")
+        if draws:
+            frames.append(_draw_frame(part, index))
+        elif has_states(part):
+            count = len(part.states)
+            columns = {"state": np.tile(objects(part.states), len(names)), "probability": part.table[0].ravel()}
+            columns |= {name: values.repeat(count) for name, values in checks(part).items()}
+            frames.append(pandas.DataFrame(columns, index.repeat(count)))
+        else:
+            frames.append(pandas.DataFrame(statistics(part) | checks(part), index))
+    return pandas.concat(frames, axis=int(draws)) if frames else pandas.DataFrame()
+
+
+def _array(name: str, axes: tuple[Axis, ...], store: Store, flat: Numbers, rest: dict[str, Any], taken: Any) -> Any:
+    """`flat` has the elements along its first axis, and `rest` has the labels of its others."""
+    names = _axis_names(name, axes, [*rest, *taken])
+    if any(axis.is_ragged for axis in axes):
+        # The elements lie flat, each with its subscripts.
+        dims = [_unused(f"{name}_element", taken)]
+        own = [_unused(f"{name}_{each.removeprefix(f'{name}_')}", [*taken, *dims, *rest]) for each in names]
+        coords = {each: (dims[0], labels) for each, labels in zip(own, _subscripts(axes, store))}
+    else:
+        dims, coords = names, {each: (each, labels_of(axis.domain, store)) for each, axis in zip(names, axes)}
+        flat = flat.reshape((*store.shape(axes), *flat.shape[1:]))
+    return library("xarray").DataArray(flat.copy(), {**coords, **rest}, [*dims, *rest], name)
+
+
+def marginal_array(marginal: Marginal, draws: bool, taken: Sequence[str] = ()) -> Any:
+    """No axis gets a name that is `taken`."""
+    name, rest = marginal.name, dict[str, Any]()
+    if draws:
+        flat = marginal.flat_draws
+        rest = {_unused(each, taken): np.arange(size) for each, size in zip(_DRAW_AXES, flat.shape[1:])}
+    elif has_states(marginal):
+        flat, rest = marginal.table[0], {_unused(f"{name}_state", taken): _labels(marginal.states)}
+    else:
+        columns = statistics(marginal) | checks(marginal)
+        flat, rest = np.stack(list(columns.values()), axis=-1), {_unused("statistic", taken): list(columns)}
+    array = _array(name, marginal.value.axes, marginal.store, flat, rest, taken)
+    return array.transpose(*rest, ...) if draws else array
+
+
+def dataset(marginals: Sequence[Marginal], draws: bool = False, rows: Numbers | None = None) -> Any:
+    """`rows` numbers the cases, if each marginal's first axis is those."""
+    names = [marginal.name for marginal in marginals]
+    arrays = [marginal_array(marginal, draws, names) for marginal in marginals]
+    if rows is not None:
+        row = _unused("row", [*names, *(dim for array in arrays for dim in array.dims)])
+        arrays = [array.rename({array.dims[0]: row}).assign_coords({row: rows}) for array in arrays]
+    # Not every variable has every statistic.
+    along = _unused("statistic", names)
+    every = list(
+        dict.fromkeys(each for array in arrays if along in array.dims for each in array[along].values.tolist())
+    )
+    arrays = [array.reindex({along: every}) if along in array.dims else array for array in arrays]
+    return library("xarray").Dataset(dict(zip(names, arrays)))
+
+
+def case_frame(marginals: Sequence[Marginal], rows: Numbers) -> Any:
+    """Each marginal's first axis is the cases."""
+    pandas, columns = library("pandas"), dict[tuple[str, str], Numbers]()
+    for marginal in marginals:
+        store, axes = marginal.store, marginal.value.axes[1:]
+        names = element_names(marginal.name, axes, store, np.arange(store.count(axes)))
+        found = dict(zip(marginal.states, marginal.table[0].T)) if has_states(marginal) else statistics(marginal)
+        for at, name in enumerate(names):
+            # As text, since an index takes `true` and 1 for one label.
+            columns |= {(name, _text(key)): values[at :: len(names)] for key, values in found.items()}
+    frame = pandas.DataFrame(columns, pandas.Index(rows, name="row"), copy=True)
+    return frame.rename_axis(columns=["name", "state"]) if columns else frame
+
+
+def _text(label: object) -> str:
+    return label if isinstance(label, str) else show_literal(label)
+
+
+def joint_series(joint: Joint) -> Any:
+    pandas = library("pandas")
+    index = pandas.MultiIndex.from_product(joint.states, names=joint.names)
+    return pandas.Series(joint.probs.ravel(), index, name="probability", copy=True)
+
+
+def joint_array(joint: Joint) -> Any:
+    coords: dict[str, Numbers] = {}
+    for name, states in zip(joint.names, joint.states):
+        coords[_unused(name, coords)] = _labels(states)
+    return library("xarray").DataArray(joint.probs.copy(), coords, list(coords), "probability")
+
+
+def assignment_series(best: Assignment) -> Any:
+    pandas, names, values = library("pandas"), [], []
+    for node, addresses, chosen in best.chosen():
+        names += element_names(node.name, node.axes, best.graph.store, addresses)
+        values += chosen.tolist()
+    return pandas.Series(values, pandas.Index(names, name="name"), name="value")
+
+
+def assignment_dataset(best: Assignment) -> Any:
+    """Elements that were not chosen are as they were observed, or else missing."""
+    store, arrays = best.graph.store, {}
+    for node, addresses, chosen in best.chosen():
+        stored = store.values(node.stored)
+        is_missing = np.array(store.hidden(node.stored))
+        is_missing[addresses] = False
+        flat = as_written(np.nan_to_num(stored), node.value, store).copy()
+        flat[addresses] = chosen
+        if is_missing.any():
+            flat = flat.astype(float if flat.dtype.kind == "f" else object)
+            flat[is_missing] = np.nan
+        arrays[node.name] = _array(node.name, node.axes, store, flat, {}, list(best))
+    return library("xarray").Dataset(arrays)
