@@ -11,16 +11,20 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import ppl
-from ppl.cli import commands, predict, verbs
+from ppl.cli import commands, inputs, plots, predict, verbs
 from ppl.cli.bar import progress_bar
+from ppl.cli.verbs import repl
 from ppl.errors import within_limits
+from ppl.results.summary import visible
 
 _INTERRUPTED = 130
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The whole, and each command's."""
-    parser = argparse.ArgumentParser(prog="ppl", description="Inference on probabilistic graphical models.")
+    parser = argparse.ArgumentParser(
+        prog="ppl", description="Inference on probabilistic graphical models. With no command, it gives a prompt."
+    )
     parser.add_argument("--version", action="version", version=f"ppl {ppl.__version__}")
     chooser = parser.add_subparsers(metavar="COMMAND")
     summaries = {
@@ -75,6 +79,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
             )
             filtered = "each state given only the observations up to its own step"
             add("--filtered", action="store_true", default=None, help=filtered)
+        if name == "run":
+            plots.add_options(one)
         if name in ("run", "map"):
             add("--all", action="store_true", help="show every element of long arrays")
         if name != "map":
@@ -83,6 +89,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
             _add_propagation_options(one)
     for found in pkgutil.iter_modules(verbs.__path__, f"{verbs.__name__}."):
         import_module(found.name).add_command(chooser)
+    for one in chooser.choices.values():
+        if one.get_default("data") is not None:
+            inputs.add_reading_options(one)
     return parser, chooser.choices
 
 
@@ -121,22 +130,28 @@ def _add_propagation_options(parser: argparse.ArgumentParser) -> None:
     add("--tol", type=float, metavar="X", help="the change in the messages below which they have converged")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    (parser, own), words = _parsers(), list(sys.argv[1:] if arguments is None else arguments)
+def _options(words: list[str]) -> argparse.Namespace:
+    if not words:
+        # Building every parser would only delay the prompt.
+        return argparse.Namespace(command=repl.start, model=None, data=[])
+    parser, own = _parsers()
     # Only a command's own parser lets options stand between its optional arguments.
-    options = own[words[0]].parse_intermixed_args(words[1:]) if words and words[0] in own else parser.parse_args(words)
-    if "command" not in options:
-        parser.print_help()
-        return 0
+    options = own[words[0]].parse_intermixed_args(words[1:]) if words[0] in own else parser.parse_args(words)
+    return options if "command" in options else parser.error("a command is needed")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _options(list(sys.argv[1:] if arguments is None else arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    status = 0
     try:
         commands.check_out(options)
         with progress_bar(sys.stderr):
-            within_limits(options.command)(options)
+            status = within_limits(options.command)(options) or 0
         sys.stdout.flush()
     except ppl.Error as error:
-        sys.stderr.write(error.render())
+        sys.stderr.write(visible(error.render()))
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
@@ -144,4 +159,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has gone, and Python would complain again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+    return status
