@@ -84,6 +84,8 @@ class Entry:
 
 
 def is_nested(value: object) -> bool:
+    if type(value) is np.ndarray:
+        return value.ndim > 0
     if isinstance(value, str | bytes | int | float) or value is None:
         return False
     return hasattr(type(value), "__len__") and hasattr(value, "__iter__") and getattr(value, "ndim", 1) != 0
@@ -181,7 +183,7 @@ def _is_labelled(value: Any) -> bool:
 
 def _row(name: str, item: Any) -> Any:
     """An item that should span an axis, as a sequence or a mapping; None if it is missing whole."""
-    if type(item) is list:
+    if type(item) is list or type(item) is np.ndarray:
         return item
     if isinstance(item, Set):
         raise DataError(f"the data for `{name}` has a set, which has no order", help="give a list")
