@@ -10,6 +10,7 @@ from typing import Any
 
 import ppl
 from ppl import library
+from ppl.cli.inputs import as_told
 from ppl.data.files import extension
 from ppl.formats import files
 
@@ -42,6 +43,6 @@ def convert(options: Namespace) -> None:
             raise ppl.Error(f"this would overwrite {given}, which is an input", help="write to another file")
     # A .pgm file needs no sizes or inputs.
     is_sampled = not (options.data or extension(path) == ".pgm" or os.path.isfile(options.model))
-    data = library.sample_data(options.model) if is_sampled else options.data or None
+    data = library.sample_data(options.model) if is_sampled else as_told(options, options.data) or None
     for extra in ppl.load(options.model).save(path, data)[1:]:
         print(f"the evidence is in {extra}", file=sys.stderr)
