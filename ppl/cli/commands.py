@@ -12,7 +12,7 @@ from typing import Any
 
 import ppl
 from ppl import library
-from ppl.cli import output
+from ppl.cli import output, plots
 from ppl.cli.inputs import as_told, pairs_of
 from ppl.data.files import read_text
 from ppl.data.sources import Overrides
@@ -110,11 +110,10 @@ def _title(query: tree.Query) -> str:
 
 
 def run(options: Namespace) -> None:
+    plots.check(options)
     model, call = ppl.load(options.model), call_of(options)
-    replies = {
-        _title(query): queries.answer(model.compilations, query, call, insist=False)
-        for query in _queries(model, options)
-    }
+    asked = {_title(query): query for query in _queries(model, options)}
+    replies = {title: queries.answer(model.compilations, query, call, insist=False) for title, query in asked.items()}
     if replies:
         posteriors = [reply.posterior for reply in replies.values()]
         output.write(options, output.Replies(replies))
@@ -128,6 +127,7 @@ def run(options: Namespace) -> None:
     for posterior in posteriors:
         if not posterior.converged:
             sys.stderr.write(not_converged(posterior).render().replace("error:", "warning:", 1))
+    plots.write(options, model, call, asked, posteriors)
 
 
 def check(options: Namespace) -> None:
