@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -34,24 +35,24 @@ def write_whole(path: Path, text: str | bytes | Iterable[str]) -> None:
         content = [gzip.compress(b"".join(pieces), 6, mtime=0)] if is_zipped(path) else pieces
         if path.exists() and not path.is_file():
             # A pipe or a device cannot be replaced.
-            _write(path, content)
+            with path.open("wb") as file:
+                file.writelines(content)
         else:
             _replace(path.resolve(), content)
     except (OSError, ValueError) as error:
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def _write(path: Path, content: Iterable[bytes]) -> None:
-    with path.open("wb") as file:
-        file.writelines(content)
-
-
 def _replace(target: Path, content: Iterable[bytes]) -> None:
-    unfinished = target.with_name(f".{target.name}.{os.getpid()}")
+    unfinished = target.with_name(f".{target.name}.{os.getpid()}.{threading.get_ident()}")
     try:
-        _write(unfinished, content)
-        if target.exists():
-            unfinished.chmod(target.stat().st_mode)
+        with unfinished.open("wb") as file:
+            # Before it holds anything, in case the earlier file was private.
+            if target.exists():
+                unfinished.chmod(target.stat().st_mode)
+            file.writelines(content)
+            file.flush()
+            os.fsync(file.fileno())
         unfinished.replace(target)
     finally:
         with suppress(OSError):

@@ -25,7 +25,9 @@ from ppl.questions.explanation import explain as explained
 from ppl.results.cases import known_variables
 from ppl.results.export import arviz_module
 from ppl.results.summary import show_table
+from ppl.storage.files import NETCDF, WHOLE
 from ppl.syntax.parser import parse_query
+from ppl.syntax.printer import print_query
 
 _SHARED = (
     *("method", "seed", "threads", "ignore_unknown", "max_memory"),
@@ -34,6 +36,8 @@ _SHARED = (
     *("without", "metric", "target_accept", "max_depth"),
 )
 _OUT_SUFFIXES = ("", ".json", ".csv", ".txt")
+# The commands whose results can be reopened, and those whose draws can go to ArviZ.
+_SAVED_WHOLE, _SAVED_FOR_ARVIZ = ("run", "most_probable", "fit", "show"), ("run", "show")
 
 
 def _assignments(texts: list[str], flag: str) -> dict[str, str]:
@@ -58,7 +62,7 @@ def _sample_data(options: Namespace) -> Path | None:
 
 
 def _is_for_arviz(options: Namespace) -> bool:
-    return options.command is run and Path(options.out or "").suffix.lower() == ".nc"
+    return options.command.__name__ in _SAVED_FOR_ARVIZ and Path(options.out or "").suffix.lower() == NETCDF
 
 
 def check_out(options: Namespace) -> None:
@@ -66,27 +70,32 @@ def check_out(options: Namespace) -> None:
     out = getattr(options, "out", None)
     if not out:
         return
+    given = vars(options)
+    files = (*given.get("data", ()), *given.get("new", ()), given.get("table"))
     inputs = [
-        ("the model", options.model),
-        *(
-            ("a data file", path)
-            for path in (
-                *options.data,
-                *getattr(options, "new", ()),
-                getattr(options, "table", None),
-                _sample_data(options),
-            )
-        ),
+        ("the model", given.get("model")),
+        ("the saved result", given.get("saved")),
+        *(("a data file", path) for path in (*files, _sample_data(options) if "model" in given else None)),
     ]
     for role, path in inputs:
         if path and os.path.isfile(path) and os.path.isfile(out) and os.path.samefile(path, out):
             raise ppl.Error(f"`--out` would overwrite {path}, which is {role}", help="write to another file")
+    if os.path.isdir(out):
+        raise ppl.Error(f"cannot write {out}: it is a folder")
+    if not os.path.isdir(Path(out).parent):
+        raise ppl.Error(f"cannot write {out}: there is no folder {Path(out).parent}")
     if _is_for_arviz(options):
         if options.query or options.json:
             raise ppl.Error("a .nc file holds draws, so it cannot go with `-q` or `--json`", help="use `-t`")
         arviz_module()
-    elif Path(out).suffix.lower() not in _OUT_SUFFIXES:
-        raise ppl.Error(f"`--out` cannot write a {Path(out).suffix} file", help="end its name in .json, .csv or .txt")
+        return
+    suffix, is_reopened = Path(out).suffix.lower(), options.command.__name__ in _SAVED_WHOLE
+    if suffix == WHOLE and is_reopened:
+        if options.json:
+            raise ppl.Error("a .ppl file cannot go with `--json`", help="`ppl show FILE --json` gives it as JSON")
+    elif suffix not in _OUT_SUFFIXES:
+        cure = f"end its name in {'.ppl, ' * is_reopened}.json, .csv or .txt"
+        raise ppl.Error(f"`--out` cannot write a {Path(out).suffix} file", help=cure)
 
 
 def call_of(options: Namespace, data: Any = None) -> Call:
@@ -106,7 +115,9 @@ def _queries(model: ppl.Model, options: Namespace) -> list[tree.Query]:
 
 
 def _title(query: tree.Query) -> str:
-    return " ".join(line.strip() for line in query.span.text.splitlines())
+    """On one line, and still a query, which a comment inside it would spoil."""
+    lines = query.span.text.splitlines()
+    return print_query(query) if len(lines) > 1 and "#" in query.span.text else " ".join(map(str.strip, lines))
 
 
 def run(options: Namespace) -> None:
@@ -120,14 +131,15 @@ def run(options: Namespace) -> None:
     else:
         question = Question(model.compilations, call)
         posteriors = [question.infer(question.targets(options.target))]
-        if _is_for_arviz(options):
-            output.write_arviz(Path(options.out), posteriors[0])
-        else:
-            output.write(options, output.Marginals(posteriors[0]))
+        output.write(options, output.Marginals(posteriors[0]))
+    warn_of_faults(posteriors)
+    plots.write(options, model, call, asked, posteriors)
+
+
+def warn_of_faults(posteriors: list[ppl.Posterior]) -> None:
     for posterior in posteriors:
         if not posterior.converged:
             sys.stderr.write(not_converged(posterior).render().replace("error:", "warning:", 1))
-    plots.write(options, model, call, asked, posteriors)
 
 
 def check(options: Namespace) -> None:

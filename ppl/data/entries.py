@@ -147,6 +147,8 @@ def compound_cells(cells: Numbers) -> list[int]:
 
 def entry_of(name: str, value: Any, rank: int) -> Entry:
     """`rank` is the number of axes that the model gives the variable."""
+    if isinstance(value, Entry):
+        return value
     if type(value) in _PLAIN_TYPES and not rank:
         return Entry(name, as_cells([value]))
     if _is_labelled(value) and rank in (value.ndim, value.index.nlevels if value.ndim == 1 else None):

@@ -75,8 +75,7 @@ class Supplied:
                 given.pop(key, None)
         if key in variables:
             if value is not None:
-                entry = value if isinstance(value, Entry) else entry_of(key, value, len(variables[key].axes))
-                _put(self.entries, key, entry)
+                _put(self.entries, key, entry_of(key, value, len(variables[key].axes)))
         elif key in domains:
             if not domains[key].size.arrays or domains[key].size.op != "load" or domains[key].size.value.name != key:
                 raise DataError(f"the model declares the domain `{key}`, so the data cannot set it")

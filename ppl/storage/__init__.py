@@ -1,0 +1,1 @@
+"""Results in files: whole, to be reopened, or as reports for other programs."""

@@ -1,0 +1,174 @@
+"""Any method's answer, through what every `Answer` offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ppl.data.derived import Batch
+from ppl.errors import Intractable, ModelError
+from ppl.factors.graph import FactorGraph
+from ppl.ir.operations import Numbers
+from ppl.results.diagnostics import Diagnostics
+from ppl.results.marginal import Estimates, Marginal
+from ppl.results.posterior import Answer, Posterior, Quantity
+from ppl.results.sampled import Record, SampledAnswer
+from ppl.results.verdict import Fault
+from ppl.storage.evidence import Document
+
+
+def answer_document(posterior: Posterior) -> Document:
+    answer, store = posterior.answer, posterior.answer.graph.store
+    found = {marginal.name: marginal.estimates for marginal, _ in posterior.summary().parts}
+    nodes = [] if answer.exact else [node for node in store.program.nodes if store.hidden(node.stored).any()]
+    for node in (node for node in nodes if node.name not in found):
+        with suppress(ModelError, Intractable):
+            found[node.name] = answer.estimate(Quantity.of(node))
+    own = {node.name: found[node.name].draws for node in nodes if node.name in found}
+    # A chain's draws of its nodes are joint already, and may be too many to copy.
+    draws = own if type(answer) is SampledAnswer else _joint_draws(answer, own) if nodes else {}
+    return {
+        "method": posterior.method,
+        "exact": answer.exact,
+        "log_evidence": answer.log_evidence,
+        "faults": [fault._asdict() for fault in answer.faults],
+        "acceptance": list(answer.acceptance.items()),
+        "sweeps": answer.sweeps,
+        "effective_size": answer.effective_size,
+        "note": answer.note,
+        "sample_stats": {name: np.asarray(values) for name, values in answer.sample_stats.items()},
+        "estimates": [_estimates_document(name, estimates) for name, estimates in found.items()],
+        "draws": [{"name": name, "draws": values} for name, values in draws.items() if values is not None],
+    }
+
+
+def _joint_draws(answer: Answer, own: dict[str, Numbers | None]) -> dict[str, Numbers | None]:
+    try:
+        batch, shape = answer.joint_draws()
+    except (ModelError, Intractable):
+        return {}
+    found: dict[str, Numbers | None] = {}
+    for node in answer.graph.program.nodes:
+        if node.stored in batch.values and answer.graph.store.hidden(node.stored).any():
+            draws, known = batch.values[node.stored].reshape(-1, *shape), own.get(node.name)
+            if node.domain and answer.graph.store.limits(node.stored)[1] < 1 << 7:
+                draws = draws.astype(np.int8)
+            found[node.name] = known if known is not None and np.array_equal(known, draws) else draws
+    return found
+
+
+def _estimates_document(name: str, estimates: Estimates) -> Document:
+    return {
+        "name": name,
+        "probs": estimates.probs,
+        "values": estimates.values,
+        "moments": estimates.moments,
+        "draws": estimates.draws,
+        "diagnostics": estimates.diagnostics and estimates.diagnostics._asdict(),
+        "excuse": estimates.excuse,
+        "normal": estimates.is_normal,
+        "drawn_later": estimates.make_draws is not None,
+    }
+
+
+class SavedAnswer(Answer):
+    """What was not saved comes from the saved draws. If there are none, `run_again` works it out anew."""
+
+    def __init__(self, graph: FactorGraph, document: Document, run_again: Callable[[], Posterior]) -> None:
+        self.graph, self._run_again = graph, run_again
+        self.exact, self.log_evidence, self.method = document["exact"], document["log_evidence"], document["method"]
+        self.faults, self.acceptance = [Fault(**each) for each in document["faults"]], dict(document["acceptance"])
+        self.sweeps, self.effective_size, self.note = document["sweeps"], document["effective_size"], document["note"]
+        self.sample_stats = document["sample_stats"]
+        self._saved = {each["name"]: each for each in document["estimates"]}
+        self._draws = {each["name"]: each["draws"] for each in document["draws"]}
+        # Summaries of a run's draws cannot be had again, as another run would differ.
+        self._is_from_draws = bool(self._draws) or any(each["diagnostics"] for each in self._saved.values())
+        self._scalars: Sequence[Quantity] = ()
+
+    def expect(self, quantities: Sequence[Quantity]) -> None:
+        """Check the saved arrays against what they are of, which is known only once the model is bound."""
+        store, nodes = self.graph.store, [Quantity.of(node) for node in self.graph.program.nodes]
+        self._scalars = [each for each in quantities if not each.value.axes and each.name in self._saved]
+        for quantity in (*quantities, *nodes):
+            saved = self._saved.get(quantity.name, {})
+            arrays = [
+                saved.get("probs"),
+                saved.get("draws"),
+                self._draws.get(quantity.name),
+                *(saved.get("moments") or ()),
+            ]
+            if any(array is not None and len(array) != store.count(quantity.value.axes) for array in arrays):
+                raise ValueError(f"the numbers of `{quantity.name}` do not fit the model")
+
+    def estimate(self, quantity: Quantity) -> Estimates:
+        store, value, term = self.graph.store, quantity.value, quantity.value.term
+        for known in (quantity, *(each for each in self._scalars if each.value.term is term and not value.axes)):
+            if known.name in self._saved:
+                return self._restored(known)
+        node = store.program.variable_of.get(term.value) if term.op == "load" else None
+        if node and node.role == "node" and node.name in self._saved and not term.args[0].is_random:
+            return self._restored(Quantity.of(node)).select(store.instances(value.axes).full(term.args[0]))
+        return self._worked_out(quantity)
+
+    def _restored(self, quantity: Quantity) -> Estimates:
+        saved = self._saved[quantity.name]
+
+        def later() -> Numbers:
+            found = self._worked_out(quantity)
+            return np.asarray(found.make_draws() if found.make_draws else found.draws)
+
+        moments = saved["moments"] and (saved["moments"][0], saved["moments"][1])
+        diagnostics = saved["diagnostics"] and Diagnostics(**saved["diagnostics"])
+        return Estimates(
+            *(saved["probs"], saved["values"], moments, saved["draws"], diagnostics, saved["excuse"]),
+            make_draws=later if saved["drawn_later"] else None,
+            is_normal=saved["normal"],
+        )
+
+    def _worked_out(self, quantity: Quantity) -> Estimates:
+        if not self._is_from_draws:
+            return self._again.marginal(quantity).estimates
+        found = self._sampled.estimate(quantity)
+        if self.effective_size is None or found.draws is None:
+            return found
+        # Draws that were resampled from weighted cases have the error of those cases as well as their own.
+        own = Marginal(quantity.name, quantity.value, self.graph.store, found).diagnostics
+        share = 1 / (1 + np.nan_to_num(own.ess_bulk) / self.effective_size)
+        sizes = {"ess_bulk": own.ess_bulk * share, "ess_tail": own.ess_tail * share}
+        return replace(found, diagnostics=own._replace(mcse=own.mcse / np.sqrt(share), **sizes))
+
+    @cached_property
+    def _again(self) -> Posterior:
+        return self._run_again()
+
+    @cached_property
+    def _sampled(self) -> Answer:
+        from ppl.results.diagnostics import diagnose
+
+        records = []
+        for node in self.graph.program.nodes:
+            draws, checked = self._draws.get(node.name), self._saved.get(node.name, {}).get("diagnostics")
+            if checked or draws is not None:
+                found = Diagnostics(**checked) if checked else diagnose(np.asarray(draws))
+                records.append(Record(Quantity.of(node), np.arange(found.mean.size), found, draws))
+        kept = (*self._draws.values(), *(each["draws"] for each in self._saved.values()))
+        shape = next((draws.shape[1:] for draws in kept if draws is not None), (1, 1))
+        return SampledAnswer(self.graph, records, shape, self.faults, self.acceptance, self.note, self.sweeps)
+
+    @property
+    def _source(self) -> Answer:
+        return self._sampled if self._is_from_draws else self._again.answer
+
+    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+        return self._source.sample(size, rng)
+
+    def joint_draws(self) -> tuple[Batch, tuple[int, int]]:
+        return self._source.joint_draws()
+
+    def some_draws(self, size: int, rng: np.random.Generator) -> Batch:
+        return self._source.some_draws(size, rng)

@@ -1,0 +1,168 @@
+"""Each kind of result as the document of a `.ppl` file, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+import ppl
+from ppl.data.derived import derive_fixed
+from ppl.data.sources import Supplied
+from ppl.data.store import Store
+from ppl.errors import Error
+from ppl.learning.protocol import Estimator, Job, Run
+from ppl.learning.result import Fit, Fitted
+from ppl.model import Model, parse
+from ppl.questions import queries
+from ppl.questions.asking import Call, Compilations, Question
+from ppl.results.posterior import Assignment, Posterior, Quantity
+from ppl.storage.answers import SavedAnswer, answer_document
+from ppl.storage.evidence import Document, call_document, call_from, data_document, data_from
+from ppl.syntax.parser import parse_query
+from ppl.syntax.printer import print_model
+
+Result = Posterior | Assignment | Fit | Mapping[str, queries.Reply]
+
+
+def document_of(result: Result) -> Document:
+    """The keys of replies are their queries."""
+    if isinstance(result, Fit):
+        kind, compilations, body = "fit", result.fitted.job.compilations, _fit_document(result)
+    elif isinstance(result, Assignment):
+        kind, compilations, body = "assignment", question_of(result).compilations, _assignment_document(result)
+    elif isinstance(result, Posterior):
+        kind, compilations, body = "posterior", question_of(result).compilations, _posterior_document(result)
+    else:
+        kind, compilations = "replies", question_of(next(iter(result.values())).posterior).compilations
+        body = _replies_document(result)
+    return {"written_by": ppl.__version__, "kind": kind, "model": print_model(compilations.statements), **body}
+
+
+def result_from(document: Document, name: str) -> Result:
+    model, kind = parse(document["model"], f"<the model in {name}>"), document["kind"]
+    if kind == "replies":
+        return SavedReplies(model.compilations, document)
+    if kind == "fit":
+        return _fit(model, document)
+    question = Question(model.compilations, call_from(document["call"]))
+    if kind == "assignment":
+        return _assignment(question, document)
+    return _posterior(question, document, question.targets(document["targets"]))
+
+
+def question_of(result: Posterior | Assignment) -> Question:
+    question = getattr(result.resolve, "__self__", None)
+    if not isinstance(question, Question):
+        raise Error("this result does not know its model, so it cannot be saved whole", help="save it as .json")
+    return question
+
+
+def _checked_call(question: Question) -> Document:
+    """A file that would reopen as another question is never written."""
+    document, store = call_document(question), question.graph.store
+    call = replace(call_from(document), conditions=question.call.conditions)
+    again = Question(question.compilations, call, may_be_impossible=True).graph.store
+    for array in {*store.observed, *store.labelled, *again.observed}:
+        mine, theirs = store.values(array), again.values(array)
+        if mine.shape != theirs.shape or not np.allclose(mine, theirs, 1e-12, 0, equal_nan=True):
+            raise Error(f"the evidence on `{array.name}` has changed since the result was found", help="ask again")
+    return document
+
+
+def _posterior_document(posterior: Posterior) -> Document:
+    return {
+        "call": _checked_call(question_of(posterior)),
+        "targets": None if posterior.targets is None else list(posterior),
+        "answer": answer_document(posterior),
+    }
+
+
+def _posterior(question: Question, document: Document, targets: list[Quantity] | None) -> Posterior:
+    answer = SavedAnswer(question.graph, document["answer"], lambda: question.infer(targets))
+    answer.expect(targets or [])
+    return Posterior(answer, document["answer"]["method"], question.resolve, targets)
+
+
+def _replies_document(replies: Mapping[str, queries.Reply]) -> Document:
+    """They share one call, unless its data is complete only with the conditions of each."""
+    first, shared = question_of(next(iter(replies.values())).posterior), None
+    with suppress(Error):
+        shared = _checked_call(Question(first.compilations, replace(first.call, conditions=())))
+    listed = []
+    for query, (_, posterior) in replies.items():
+        call = None if shared else _checked_call(question_of(posterior))
+        listed.append({"query": query, "call": call, "answer": answer_document(posterior)})
+    return {"call": shared, "replies": listed}
+
+
+class SavedReplies(dict[str, queries.Reply]):
+    """`call` is what they were asked with, apart from their own conditions."""
+
+    def __init__(self, compilations: Compilations, document: Document) -> None:
+        self.compilations, self.call = compilations, document["call"] and call_from(document["call"])
+        for each in document["replies"]:
+            call = self.call or call_from(each["call"])
+            question, quantity, parts = queries.prepare(compilations, parse_query(each["query"]), call)
+            self[each["query"]] = queries.reply(_posterior(question, each, [quantity]), quantity, parts)
+
+
+def _assignment_document(best: Assignment) -> Document:
+    return {
+        "call": _checked_call(question_of(best)),
+        "method": best.method,
+        "exact": best.exact,
+        "log_joint": best.log_joint,
+        "values": [{"name": array.name, "values": values} for array, values in best.stored.items()],
+    }
+
+
+def _assignment(question: Question, document: Document) -> Assignment:
+    graph, values = question.graph, {}
+    for each in document["values"]:
+        node = graph.program.variables[each["name"]]
+        values[node.stored] = each["values"].reshape(graph.store.count(node.axes))
+    return Assignment(graph, values, document["log_joint"], document["method"], question.resolve, document["exact"])
+
+
+def _fit_document(fit: Fit) -> Document:
+    job, estimator, run = fit.fitted
+    program, data = job.compilations.plain.program, data_document(estimator.store)
+    # With a table of cases, the store may have a plate round the nodes, which the model lacks.
+    names = {
+        *program.domains,
+        *(name for name, each in program.variables.items() if not job.cases or each.role == "data"),
+    }
+    return {
+        "data": {key: [each for each in listed if each["name"] in names] for key, listed in data.items()},
+        "fitted_model": fit.model.to_pgm(),
+        "params": [{"name": param.name, "values": run.values[param.name]} for param in estimator.params],
+        **{name: getattr(fit, name) for name in ("method", "exact", "converged", "log_likelihood", "notes")},
+        "trace": fit.trace,
+        "restarts": fit.restarts,
+    }
+
+
+class _Finished(Estimator):
+    def __init__(self, store: Store, document: Document) -> None:
+        self.store, self.method, self.is_exact = store, document["method"], document["exact"]
+        self.params = [store.program.variables[each["name"]] for each in document["params"]]
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise Error("a saved fit cannot be run further", help="call `fit` on its `model`")
+
+    given = start = run = _refuse
+
+
+def _fit(model: Model, document: Document) -> Fit:
+    data = data_from(document["data"])
+    estimator = _Finished(Store(Supplied(model.compilations.plain.program, data), derive_fixed), document)
+    sizes = (estimator.store.count(param.axes) for param in estimator.params)
+    values = {each["name"]: each["values"].reshape(size) for each, size in zip(document["params"], sizes)}
+    run = Run(values, document["log_likelihood"], document["trace"], document["converged"], document["notes"])
+    fit = Fit(Fitted(Job(model.compilations, Call(data)), estimator, run), document["restarts"], model.rewritten)
+    fit.model = parse(document["fitted_model"])
+    return fit
