@@ -81,7 +81,7 @@ def check_out(options: Namespace) -> None:
         if path and os.path.isfile(path) and os.path.isfile(out) and os.path.samefile(path, out):
             raise ppl.Error(f"`--out` would overwrite {path}, which is {role}", help="write to another file")
     if os.path.isdir(out):
-        raise ppl.Error(f"cannot write {out}: it is a folder")
+        raise ppl.Error(f"cannot write {out}: Is a directory")
     if not os.path.isdir(Path(out).parent):
         raise ppl.Error(f"cannot write {out}: there is no folder {Path(out).parent}")
     if _is_for_arviz(options):

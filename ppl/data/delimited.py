@@ -216,7 +216,9 @@ def _parsed(content: bytes, layout: _Layout, kinds: dict[int, str], comma: bool)
             block_size=max(_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN * width),
             column_names=list(map(str, range(width))),
         ),
-        arrow_csv.ParseOptions(layout.separator, '"' if layout.has_quotes else False, ignore_empty_lines=False),
+        arrow_csv.ParseOptions(
+            delimiter=layout.separator, quote_char='"' if layout.has_quotes else False, ignore_empty_lines=False
+        ),
         arrow_csv.ConvertOptions(
             check_utf8=False,
             column_types={str(at): types[kind] for at, kind in kinds.items()},
