@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.backends.chains import kernels
 from ppl.backends.chains.forest import Forest, Seat, find_forest
-from ppl.backends.chains.kernels import LOGS, MAXIMA, SCALED, Variant
+from ppl.backends.chains.kernels import forests as kernels
+from ppl.backends.chains.kernels.forests import LOGS, MAXIMA, SCALED, Variant
 from ppl.backends.finite import impossible
 from ppl.backends.protocol import Maximum
 from ppl.compiler.program import Variable

@@ -14,8 +14,8 @@ from ppl.ir.evaluate import gather
 from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.order import components
 from ppl.ir.terms import ZERO, Kind, Term, arrays_in, const, index, load, substitute, subterms
+from ppl.native.rooms import Arena
 from ppl.native.statements import LOG, LOG1M, VALUE, Put, Repeat, SolveMatrix, Statement, When
-from ppl.native.vectors import LANES
 
 _ASSUMED_ROW = 16
 
@@ -127,17 +127,12 @@ class Layout(Places):
         return [Repeat(turn, self.number(pieces.size), body)]
 
 
-class Room:
+class Room(Arena):
     """A step's own memory, after so many cells at its `start`."""
 
     def __init__(self, layout: Layout, start: int) -> None:
-        self.layout, self.size, self.counts = layout, start, dict[Array, int]()
-
-    def array(self, name: str, count: int) -> Array:
-        array = Array(name, "real", is_random=True)
-        self.layout.local[array], self.counts[array] = self.size, count
-        self.size += count + LANES - count % LANES + LANES * bool(count % LANES)
-        return array
+        super().__init__(layout.local, start)
+        self.layout = layout
 
 
 def fill(array: Array, positions: dict[Term, Term]) -> Put | SolveMatrix:

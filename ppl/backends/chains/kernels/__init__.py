@@ -1,0 +1,1 @@
+"""Compiled passes along chains and over forests."""

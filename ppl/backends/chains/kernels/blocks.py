@@ -1,0 +1,163 @@
+"""What every pass along sequences shares: the record of a job, and getting a block of steps from generated code.
+
+The sequences lie end to end as one chain, since the table that leads into a first step has equal rows. A pass takes
+`(state, job, part, work)`, where a part is a run of whole sequences. Generated code writes log potentials with the
+steps along each row, and `turn` lays them out a step at a time.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ppl.native import simd
+from ppl.native.pointers import Doubles, Ints, call, doubles_at, helper, ints_at, shifted
+from ppl.native.simd import Vector
+
+# A table has `HEIGHT` rows of `WIDTH`, padded with impossible states. `TABLES` is 0 if each step has its own.
+STATES, HEIGHT, WIDTH, BLOCK, TABLES, IS_TIED, HAS_ROWS, SEQUENCES = range(8)
+# Generated functions, and what they read.
+OWN_CODE, LINK_CODE, TIE_CODE, ENV = range(8, 12)
+# Addresses: the first step of each sequence, and of each part.
+STARTS, PARTS = range(12, 14)
+# Results, by address; or if negative, at that far into `work`. `PAIRS` is 0 if none are wanted.
+BELIEFS, PAIRS, PAIRS_BY_STEP, DRAWS, IS_IN_LOGS = range(14, 19)
+# Where things are in `work`. Generated code sees the first six.
+COUNT, ROWS, POSITIONS, LINKS, OWN, TIES, EMISSIONS, FORTH, BACK, SHIFTS, SUMS, VECTORS, DOUBT = range(19, 32)
+FIELDS = 32
+# Whatever is possible keeps at least this weight, so that underflow can neither lose it nor slow the arithmetic.
+FLOOR = 1e-140
+_LANES = 8
+
+
+@helper
+def result(job: Ints, field: int, work: Doubles) -> Doubles:
+    return doubles_at(job[field]) if job[field] >= 0 else shifted(work, -job[field])
+
+
+@helper
+def steps_of(job: Ints, part: int) -> tuple[int, int]:
+    return ints_at(job[PARTS])[part], ints_at(job[PARTS])[part + 1]
+
+
+@helper
+def generate(code: int, state: Doubles, job: Ints, first: int, count: int, work: Doubles) -> None:
+    work[job[COUNT]] = count
+    call(code, state, ints_at(job[ENV]), first, work)
+
+
+@helper
+def locate(job: Ints, first: int, count: int, work: Doubles) -> None:
+    """Note each step's sequence, and its position there."""
+    if not job[HAS_ROWS]:
+        return
+    starts, rows, positions = ints_at(job[STARTS]), shifted(work, job[ROWS]), shifted(work, job[POSITIONS])
+    row, beyond, like = 0, job[SEQUENCES], simd.zeros(work, _LANES)
+    while beyond - row > 1:
+        middle = (row + beyond) // 2
+        row, beyond = (middle, beyond) if starts[middle] <= first else (row, middle)
+    done = 0
+    while done < count:
+        end = min(count, starts[row + 1] - first)
+        for at in range(done, end, _LANES):
+            simd.store(rows, at, like + row)
+            simd.store(positions, at, simd.positions(like) + (first + at - starts[row]))
+        done, row = end, row + 1
+
+
+@helper
+def turn(logs: Doubles, cells: int, stride: int, count: int, shifts: Doubles, is_scaled: bool) -> float:
+    """Lower each of `count` columns by its greatest cell, and if it `is_scaled` leave log space. Gives the total."""
+    like = simd.zeros(logs, _LANES)
+    total = like
+    for at in range(0, count, _LANES):
+        top = like - math.inf
+        for cell in range(cells):
+            top = simd.larger(simd.load(logs, cell * stride + at, like), top)
+        top = simd.if_less(-math.inf, top, top, like)
+        for cell in range(cells):
+            found = simd.larger(simd.load(logs, cell * stride + at, like), -math.inf)
+            lowered = found - top
+            if is_scaled:
+                lowered = simd.if_less(-math.inf, found, simd.exp(simd.larger(lowered, math.log(FLOOR))), like)
+            simd.store(logs, cell * stride + at, lowered)
+        simd.store(shifts, at, top)
+        total += simd.if_less(simd.positions(like), count - at, top, like)
+    return float(simd.total(total))
+
+
+@helper
+def emissions(state: Doubles, job: Ints, first: int, count: int, work: Doubles, width: int, is_scaled: bool) -> float:
+    """Each step's own potentials, in rows of `width`. Gives the log of what was taken out of them."""
+    generate(job[OWN_CODE], state, job, first, count, work)
+    own, found, k, block = shifted(work, job[OWN]), shifted(work, job[EMISSIONS]), job[STATES], job[BLOCK]
+    total = turn(own, k, block, count, found, is_scaled)
+    for j in range(width):
+        for at in range(count):
+            found[at * width + j] = own[j * block + at] if j < k else 0.0 if is_scaled else -math.inf
+    return total
+
+
+@helper
+def tie_stride(job: Ints) -> int:
+    return int((job[TABLES] + _LANES - 1) // _LANES * _LANES if job[TABLES] else job[BLOCK])
+
+
+@helper
+def tabulate(state: Doubles, job: Ints, first: int, count: int, work: Doubles, is_scaled: bool) -> None:
+    """So many tables, as they are in `FORTH` and transposed in `BACK`."""
+    if not job[IS_TIED]:
+        return
+    generate(job[TIE_CODE], state, job, first, count, work)
+    ties, forth, back = shifted(work, job[TIES]), shifted(work, job[FORTH]), shifted(work, job[BACK])
+    k, height, width, stride = job[STATES], job[HEIGHT], job[WIDTH], tie_stride(job)
+    turn(ties, k * k, stride, count, shifted(work, job[SHIFTS]), is_scaled)
+    for cell in range(count * height * width):
+        forth[cell] = back[cell] = 0.0 if is_scaled else -math.inf
+    for i in range(k):
+        for j in range(k):
+            for at in range(count):
+                found = ties[(i * k + j) * stride + at]
+                forth[(at * height + i) * width + j] = back[(at * height + j) * width + i] = found
+
+
+@helper
+def link(state: Doubles, job: Ints, first: int, count: int, work: Doubles, is_scaled: bool) -> None:
+    """Get ready for a block. `LINKS` then numbers the table that leads into each step."""
+    locate(job, first, count, work)
+    generate(job[LINK_CODE], state, job, first, count, work)
+    if not job[TABLES]:
+        tabulate(state, job, first, count, work, is_scaled)
+
+
+@helper
+def share_tables(state: Doubles, job: Ints, work: Doubles, is_scaled: bool) -> None:
+    work[job[SHIFTS]] = 0.0
+    if job[TABLES]:
+        tabulate(state, job, 0, job[TABLES], work, is_scaled)
+
+
+@helper
+def set_first(vector: Doubles, width: int, one: float, zero: float) -> None:
+    """What stands before a part's first step: any one state, for certain."""
+    for j in range(width):
+        vector[j] = zero if j else one
+
+
+@helper
+def pairs_at(job: Ints, part: int, step: int, table: int, work: Doubles) -> Doubles:
+    """Where the joint distribution of a step and the one before goes: in its own place, or with its table's others."""
+    place = step if job[PAIRS_BY_STEP] else part * job[TABLES] + table
+    return shifted(result(job, PAIRS, work), place * job[STATES] ** 2)
+
+
+@helper
+def times(weights: Doubles, table: Doubles, height: int, width: int, like: Vector) -> Vector:
+    """Some columns of a row times a table, in four sums that need not wait for each other."""
+    a, b = weights[0] * simd.load(table, 0, like), weights[1] * simd.load(table, width, like)
+    c, d = weights[2] * simd.load(table, 2 * width, like), weights[3] * simd.load(table, 3 * width, like)
+    for i in range(4, height, 4):
+        a += weights[i] * simd.load(table, i * width, like)
+        b += weights[i + 1] * simd.load(table, (i + 1) * width, like)
+        c += weights[i + 2] * simd.load(table, (i + 2) * width, like)
+        d += weights[i + 3] * simd.load(table, (i + 3) * width, like)
+    return (a + b) + (c + d)

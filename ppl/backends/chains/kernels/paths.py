@@ -1,0 +1,129 @@
+"""Whole paths: the most probable, and random ones."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+from ppl.backends.chains.kernels import blocks as b
+from ppl.backends.chains.kernels.logs import column_of, log_sum
+from ppl.backends.chains.kernels.scaled import WIDEST
+from ppl.native import simd
+from ppl.native.kernel import Kernel
+from ppl.native.pointers import Doubles, Ints, doubles_at, helper, shifted, shorts_at, stack
+from ppl.native.simd import Vector
+
+
+@helper
+def _better(first: tuple[Vector, Vector], second: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+    """Of two scores, each beside its state. The first wins a tie."""
+    return simd.larger(second[0], first[0]), simd.if_less(first[0], second[0], second[1], first[1])
+
+
+@helper
+def _best_of_four(scores: Doubles, table: Doubles, i: int, width: int, like: Vector) -> tuple[Vector, Vector]:
+    rows = shifted(table, i * width)
+    first, second = scores[i] + simd.load(rows, 0, like), scores[i + 1] + simd.load(rows, width, like)
+    third, fourth = scores[i + 2] + simd.load(rows, 2 * width, like), scores[i + 3] + simd.load(rows, 3 * width, like)
+    low = _better((first, simd.splat(0, like)), (second, simd.splat(1, like)))
+    best, choice = _better(low, _better((third, simd.splat(2, like)), (fourth, simd.splat(3, like))))
+    return best, choice + i
+
+
+@helper
+def _first_greatest(scores: Doubles, k: int) -> int:
+    choice = 0
+    for j in range(1, k):
+        choice = j if scores[j] > scores[choice] else choice
+    return choice
+
+
+@cache
+def viterbi_kernel(lanes: int) -> Kernel[Any]:
+    is_wide = lanes == WIDEST
+
+    def viterbi(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
+        """Gives the greatest log joint, and leaves its path in `DRAWS`. `BELIEFS` has 16 bits for each padded state."""
+        k, like, is_tied = job[b.STATES], simd.zeros(work, lanes), job[b.IS_TIED]
+        height, width = (job[b.HEIGHT], job[b.WIDTH]) if is_wide else (lanes, lanes)
+        vectors, sources, path = shifted(work, job[b.VECTORS]), shorts_at(job[b.BELIEFS]), doubles_at(job[b.DRAWS])
+        now, fresh = (vectors, shifted(vectors, width)) if is_wide else (stack(lanes), stack(lanes))
+        links, tables, shifts = shifted(work, job[b.LINKS]), shifted(work, job[b.FORTH]), shifted(work, job[b.SHIFTS])
+        emissions, (start, stop) = shifted(work, job[b.EMISSIONS]), b.steps_of(job, part)
+        log_joint, last, choice = 0.0, shifted(vectors, 2 * width), 0
+        b.share_tables(state, job, work, False)
+        b.set_first(now, width, 0.0, -math.inf)
+        for first in range(start, stop, job[b.BLOCK]):
+            count = min(job[b.BLOCK], stop - first)
+            b.link(state, job, first, count, work, False)
+            taken = b.emissions(state, job, first, count, work, width, False)
+            if not is_tied:
+                for t in range(count):
+                    path[first + t] = choice = _first_greatest(shifted(emissions, t * width), k)
+                    taken += emissions[t * width + choice]
+                log_joint += taken
+                continue
+            for t in range(count):
+                table = int(links[t])
+                taken += shifts[table]
+                for at in range(0, width, lanes):
+                    columns = shifted(tables, table * height * width + at)
+                    best = _best_of_four(now, columns, 0, width, like)
+                    for i in range(4, height, 4):
+                        best = _better(best, _best_of_four(now, columns, i, width, like))
+                    simd.store(fresh, at, best[0] + simd.load(emissions, t * width + at, like))
+                    simd.store(sources, (first + t) * width + at, best[1])
+                for at in range(0, width, lanes):
+                    simd.store(now, at, simd.load(fresh, at, like))
+            # The scores go back to 0 before they lose digits.
+            for at in range(0, width, lanes):
+                simd.store(last, at, simd.load(now, at, like))
+            choice = _first_greatest(last, k)
+            log_joint += taken + last[choice]
+            if not math.isfinite(log_joint):
+                return log_joint
+            for at in range(0, width, lanes):
+                simd.store(now, at, simd.load(now, at, like) - last[choice])
+        for step in range(stop - 1, start - 1 if is_tied else stop, -1):
+            path[step], choice = choice, sources[step * width + choice]
+        return log_joint
+
+    return Kernel(viterbi, lanes, keeps_order=True)
+
+
+@helper
+def _drawn(k: int, weights: Doubles, column: Doubles, is_tied: bool, in_logs: bool, u: float, sums: Doubles) -> int:
+    total, top = 0.0, log_sum(k, weights, column, is_tied) if in_logs else 0.0
+    for i in range(k):
+        if in_logs:
+            total += math.exp((weights[i] + column[i] if is_tied else weights[i]) - top)
+        else:
+            total += weights[i] * column[i] if is_tied else weights[i]
+        sums[i] = total
+    choice = 0
+    for i in range(k - 1):
+        choice += sums[i] <= u * total
+    return choice
+
+
+def _draw(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
+    """Backward, from the filtered weights. `DRAWS` has a row of `PAIRS` uniforms for each step, which become states."""
+    k, size, in_logs, is_tied = job[b.STATES], job[b.PAIRS], job[b.IS_IN_LOGS] != 0, job[b.IS_TIED] != 0
+    beliefs, draws, sums = b.result(job, b.BELIEFS, work), doubles_at(job[b.DRAWS]), shifted(work, job[b.VECTORS])
+    start, stop = b.steps_of(job, part)
+    b.share_tables(state, job, work, not in_logs)
+    for cell in range((stop - 1) * size, stop * size if stop > start else 0):
+        draws[cell] = _drawn(k, shifted(beliefs, (stop - 1) * k), sums, False, in_logs, draws[cell], sums)
+    for end in range(stop, start + 1, -job[b.BLOCK]):
+        count = min(job[b.BLOCK], end - start - 1)
+        b.link(state, job, end - count, count, work, not in_logs)
+        for t in range(count - 1, -1, -1):
+            step = end - count + t - 1
+            for cell in range(step * size, (step + 1) * size):
+                column = column_of(job, t, int(draws[cell + size]), work)
+                draws[cell] = _drawn(k, shifted(beliefs, step * k), column, is_tied, in_logs, draws[cell], sums)
+    return 0.0
+
+
+draw = Kernel(_draw)
