@@ -9,14 +9,13 @@ from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
-import chains
 import gibbs
 import hierarchies
 import ising
 import networks
 import startup
 
-SUITES = {suite.__name__: suite.rows for suite in (networks, hierarchies, gibbs, ising, chains, startup)}
+SUITES = {suite.__name__: suite.rows for suite in (networks, hierarchies, gibbs, ising, startup)}
 
 
 def main():

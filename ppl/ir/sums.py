@@ -38,7 +38,7 @@ def difference(first: Term, second: Term) -> Term:
 
 
 def tidied(term: Term) -> Term:
-    """With whatever cancels in its whole-number arithmetic taken out, and no clamp on an index that the data settles."""
+    """Without what cancels in its whole-number arithmetic, or any clamp on an index that the data settles."""
 
     def rule(part: Term) -> Term | None:
         if part.op == "within" and not part.args[0].is_random:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
@@ -67,6 +67,9 @@ def _call(_: Any, address: Any, first: Any, second: Any, number: Any, last: Any)
     return types.float64(types.int64, first, second, types.int64, types.unliteral(last)), emit
 
 
+# Numba links its own copy of a kernel, which never runs, before `with_polynomials` defines these.
+for _name in ("vector_exp", "vector_log"):
+    binding.add_symbol(_name, 1)
 # Lowered in place, since the room must belong to the caller's frame.
 type_callable(pointers.stack)(
     lambda _: lambda count: _TYPES["Doubles"] if isinstance(count, types.IntegerLiteral) else None

@@ -11,7 +11,7 @@ from ppl.ir.evaluate import empty_value
 from ppl.ir.operations import REDUCTIONS, SPECIAL
 from ppl.ir.terms import Kind, Term, cast, subterms
 from ppl.native.instructions import Instructions, is_cheap
-from ppl.native.statements import OUT, UNIT, VALUE, Function, Put, Repeat, SolveMatrix, Statement, When, plane_of
+from ppl.native.statements import OUT, UNIT, VALUE, Call, Function, Put, Repeat, SolveMatrix, Statement, When, plane_of
 
 # What an element of `env` is: an array in some plane, or the address of a named function.
 Slot = tuple[Array, int] | str
@@ -212,6 +212,7 @@ class Writer:
             parts = list(_nested([statement]))
             written = {part.array for part in parts if isinstance(part, Put)}
             written.update(array for part in parts if isinstance(part, SolveMatrix) for array, _ in part.places)
+            written.update(self.slots.local if any(isinstance(part, Call) for part in parts) else ())
             match statement:
                 case Put():
                     self.put(statement)
@@ -228,6 +229,12 @@ class Writer:
                 case SolveMatrix(function, places, order):
                     passed = "".join(f"ptr {self.pointer(*place)}, " for place in places)
                     self.write(f"call double {self.base(function)}({passed}i64 {self.value(order)})")
+                case Call(address, record, result):
+                    kernel = self.write(f"inttoptr i64 {self.value(address)} to ptr")
+                    found = self.write(
+                        f"call double {kernel}(ptr %state, ptr {self.base((record, VALUE))}, i64 0, ptr %out)"
+                    )
+                    self.lines.append(f"store double {found}, ptr {self.base((result, VALUE))}")
             self.forget_reads(written)
 
 

@@ -52,7 +52,15 @@ class SolveMatrix(NamedTuple):
     order: Term
 
 
-Statement = Put | Repeat | When | SolveMatrix
+class Call(NamedTuple):
+    """Run the kernel at `address` on `(state, record, 0, out)`, and keep what it gives. It may change all of `out`."""
+
+    address: Term
+    record: Array
+    result: Array
+
+
+Statement = Put | Repeat | When | SolveMatrix | Call
 
 
 class Function(NamedTuple):

@@ -116,6 +116,7 @@ class Question:
             self.scope.parts("likelihood", likelihood, fragments),
             awaited,
         )
+        self.compilations, self.evidence = compilations, evidence
         self.graph: FactorGraph = bind(supplied, evidence, may_be_impossible, labelled)
 
     def verify(self, fragment: Fragment) -> None:
@@ -171,6 +172,7 @@ class Question:
         if not isinstance(answer, Answer):
             raise _wrong_result(method, answer, "Answer")
         may_ask_again = answer.exact and self.call.method == "auto" and method != _MOST_GENERAL
+        may_ask_again &= not self.call.options.get("filtered")
         posterior = Posterior(
             answer, answer.method or method, self.resolve, targets, self._ask_again if may_ask_again else None
         )

@@ -64,11 +64,16 @@ def answer(compilations: Compilations, query: tree.Query, call: Call, insist: bo
     posterior = question.infer([quantity])
     if insist and not posterior.converged:
         raise not_converged(posterior)
+    return reply(posterior, quantity, parts)
+
+
+def reply(posterior: Posterior, quantity: Quantity, parts: list[Quantity] | None) -> Reply:
+    """To a query that `prepare` made these of."""
     if parts is None:
         return Reply(posterior.marginal(quantity), posterior)
     if not parts:
         return Reply(posterior.chance(quantity), posterior)
-    states = [list(question.graph.store.members(part.value.domain)) for part in parts if part.value.domain]
+    states = [list(posterior.answer.graph.store.members(part.value.domain)) for part in parts if part.value.domain]
     probs = posterior.marginal(quantity).probs.reshape([len(listed) for listed in states])
     return Reply(Joint([part.name for part in parts], states, probs), posterior)
 

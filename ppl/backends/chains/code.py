@@ -133,7 +133,8 @@ class Blocks:
         return self.made[array](graph) if array in self.made else graph.store.values(array)
 
     def _last_address(self, array: Array, graph: FactorGraph) -> Numbers:
-        return np.array([graph.store.count(array.axes) if array in self.held else self.values(array, graph).size]) - 1
+        count = graph.store.count(array.axes) if array in self.held else self.values(array, graph).size
+        return np.array([count - 1])
 
     def _with_margins(self, array: Array, graph: FactorGraph) -> Numbers:
         values = self.values(array, graph)
@@ -168,7 +169,7 @@ class ChainCode:
         plane: int = 0,
         supplied: Mapping[Array, Numbers] | None = None,
     ) -> Job:
-        """`offsets` and `plane` say how the state is laid out, and `supplied` has any more arrays that `others` read."""
+        """`offsets` and `plane` lay out the state, and `supplied` has any more arrays that `others` read."""
         blocks, extra = self.blocks, supplied or {}
         environment = Environment(
             self._module.slots,

@@ -105,8 +105,9 @@ class Passes:
 
         def drawn(part: int, work: Numbers) -> float:
             self._forward(part, work, is_final=True)
-            own = {b.BELIEFS: self.beliefs, b.DRAWS: draws, b.PAIRS: size, b.IS_IN_LOGS: self._holds[part] == _LOGS}
-            return paths.draw(self._state, self.job.with_fields(own), part, work)
+            record = self.job.with_fields({b.BELIEFS: self.beliefs, b.DRAWS: draws, b.PAIRS: size})
+            record[b.IS_IN_LOGS] = self._holds[part] == _LOGS
+            return paths.draw(self._state, record, part, work)
 
         self._each(drawn)
         return draws.astype(np.int64)

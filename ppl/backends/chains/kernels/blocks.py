@@ -35,6 +35,12 @@ def result(job: Ints, field: int, work: Doubles) -> Doubles:
 
 
 @helper
+def block_of(job: Ints) -> int:
+    """In a form that shows the compiler that a range with this step cannot raise."""
+    return int(max(1, job[BLOCK]))
+
+
+@helper
 def steps_of(job: Ints, part: int) -> tuple[int, int]:
     return ints_at(job[PARTS])[part], ints_at(job[PARTS])[part + 1]
 

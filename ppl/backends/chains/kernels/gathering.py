@@ -21,7 +21,7 @@ def _gather(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
     if job[b.TIE_CODE] and is_shared:
         _transpose(b.pairs_at(job, part, 0, 0, work), job[b.TABLES], k * k, ties, b.tie_stride(job))
         b.generate(job[b.TIE_CODE], state, job, 0, job[b.TABLES], work)
-    for first in range(start, stop if job[b.OWN_CODE] or not is_shared else start, job[b.BLOCK]):
+    for first in range(start, stop if job[b.OWN_CODE] or not is_shared else start, b.block_of(job)):
         count = min(job[b.BLOCK], stop - first)
         b.locate(job, first, count, work)
         if job[b.OWN_CODE]:

@@ -31,7 +31,7 @@ def _forward(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
     (start, stop), log_total = b.steps_of(job, part), 0.0
     b.share_tables(state, job, work, False)
     b.set_first(earlier, k, 0.0, -math.inf)
-    for first in range(start, stop, job[b.BLOCK]):
+    for first in range(start, stop, b.block_of(job)):
         count = min(job[b.BLOCK], stop - first)
         b.link(state, job, first, count, work, False)
         log_total += b.emissions(state, job, first, count, work, k, False)
@@ -43,7 +43,7 @@ def _forward(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
             size = log_sum(k, now, now, False)
             log_total += size + work[job[b.SHIFTS] + int(work[job[b.LINKS] + t])]
             if not math.isfinite(log_total):
-                return log_total
+                return float(log_total)
             for j in range(k):
                 now[j] -= size
             earlier = now
@@ -63,7 +63,7 @@ def _backward(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
         b.pairs_at(job, part, 0, 0, work)[cell] = 0.0
     for j in range(k):
         later[j] = math.exp(beliefs[(stop - 1) * k + j])
-    for end in range(stop, start, -job[b.BLOCK]):
+    for end in range(stop, start, -b.block_of(job)):
         count = min(job[b.BLOCK], end - start)
         b.link(state, job, end - count, count, work, False)
         for t in range(count - 1, -1, -1):

@@ -54,7 +54,7 @@ def viterbi_kernel(lanes: int) -> Kernel[Any]:
         log_joint, last, choice = 0.0, shifted(vectors, 2 * width), 0
         b.share_tables(state, job, work, False)
         b.set_first(now, width, 0.0, -math.inf)
-        for first in range(start, stop, job[b.BLOCK]):
+        for first in range(start, stop, b.block_of(job)):
             count = min(job[b.BLOCK], stop - first)
             b.link(state, job, first, count, work, False)
             taken = b.emissions(state, job, first, count, work, width, False)
@@ -82,7 +82,7 @@ def viterbi_kernel(lanes: int) -> Kernel[Any]:
             choice = _first_greatest(last, k)
             log_joint += taken + last[choice]
             if not math.isfinite(log_joint):
-                return log_joint
+                return float(log_joint)
             for at in range(0, width, lanes):
                 simd.store(now, at, simd.load(now, at, like) - last[choice])
         for step in range(stop - 1, start - 1 if is_tied else stop, -1):
@@ -115,7 +115,7 @@ def _draw(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
     b.share_tables(state, job, work, not in_logs)
     for cell in range((stop - 1) * size, stop * size if stop > start else 0):
         draws[cell] = _drawn(k, shifted(beliefs, (stop - 1) * k), sums, False, in_logs, draws[cell], sums)
-    for end in range(stop, start + 1, -job[b.BLOCK]):
+    for end in range(stop, start + 1, -b.block_of(job)):
         count = min(job[b.BLOCK], end - start - 1)
         b.link(state, job, end - count, count, work, not in_logs)
         for t in range(count - 1, -1, -1):

@@ -23,15 +23,16 @@ _RESCALE, _LOST, _MOST_RATIO = 1e20, 1e-60, 1e62
 
 
 @helper
-def _scale(vector: Doubles, width: int, lanes: int, factor: float, like: Vector) -> None:
-    for at in range(0, width, lanes):
+def _scale(vector: Doubles, width: int, factor: float, like: Vector) -> None:
+    """A vector that is narrower than the widest is the only one."""
+    for at in range(0, width, WIDEST):
         simd.store(vector, at, simd.load(vector, at, like) * factor)
 
 
 @helper
-def _total(vector: Doubles, width: int, lanes: int, like: Vector) -> float:
+def _total(vector: Doubles, width: int, like: Vector) -> float:
     sums = simd.load(vector, 0, like)
-    for at in range(lanes, width, lanes):
+    for at in range(WIDEST, width, WIDEST):
         sums += simd.load(vector, at, like)
     return float(simd.total(sums))
 
@@ -41,7 +42,7 @@ def forward_kernel(lanes: int) -> Kernel[Any]:
     is_wide = lanes == WIDEST
 
     def forward(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
-        """Gives the log total, and leaves the filtered weights. `DOUBT` says whether only `backward` can vouch for them."""
+        """Gives the log total, and leaves the filtered weights. With `DOUBT`, only `backward` can vouch for them."""
         k, like, is_tied = job[b.STATES], simd.zeros(work, lanes), job[b.IS_TIED]
         height, width = (job[b.HEIGHT], job[b.WIDTH]) if is_wide else (lanes, lanes)
         vectors, beliefs = shifted(work, job[b.VECTORS]), b.result(job, b.BELIEFS, work)
@@ -51,7 +52,7 @@ def forward_kernel(lanes: int) -> Kernel[Any]:
         log_total, size, least = 0.0, 1.0, like + 1
         b.share_tables(state, job, work, True)
         b.set_first(now, width, 1.0, 0.0)
-        for first in range(start, stop, job[b.BLOCK]):
+        for first in range(start, stop, b.block_of(job)):
             count = min(job[b.BLOCK], stop - first)
             b.link(state, job, first, count, work, True)
             taken, scale = b.emissions(state, job, first, count, work, width, True), 1.0
@@ -72,7 +73,7 @@ def forward_kernel(lanes: int) -> Kernel[Any]:
                 if not 1 / _RESCALE < size < _RESCALE:
                     if not _LOST < size < math.inf:
                         return math.nan
-                    _scale(fresh, width, lanes, 1 / size, like)
+                    _scale(fresh, width, 1 / size, like)
                     scale, size = scale * size, 1.0
                     if not 1e-200 < scale < 1e200:
                         taken, scale = taken + math.log(scale), 1.0
@@ -116,21 +117,23 @@ def backward_kernel(lanes: int) -> Kernel[Any]:
             sums[cell] = 0.0
         for at in range(0, width if stop > start else 0, lanes):
             simd.store(later, at, simd.load_first(beliefs, (stop - 1) * k + at, k - at, like))
-        for end in range(stop, start, -job[b.BLOCK]):
+        for end in range(stop, start, -b.block_of(job)):
             count = min(job[b.BLOCK], end - start)
             first = end - count
             b.link(state, job, first, count, work, True)
-            _scale(later, width, lanes, 1 / _total(later, width, lanes, like), like)
+            _scale(later, width, 1 / _total(later, width, like), like)
             for t in range(count - 1, -1, -1):
                 table, step = int(links[t]), first + t
                 source = shifted(beliefs, (step - 1) * k) if step > start else origin
                 for at in range(0, width, lanes):
-                    simd.store_first(beliefs, step * k + at, k - at, simd.load(later, at, like))
                     simd.store(earlier, at, simd.load_first(source, at, k - at, like))
+                # Only now, since a load that overlaps a store must wait for it.
+                for at in range(0, width, lanes):
+                    simd.store_first(beliefs, step * k + at, k - at, simd.load(later, at, like))
                 if not is_tied:
                     for at in range(0, width, lanes):
                         simd.store(later, at, simd.load(earlier, at, like))
-                    _scale(later, width, lanes, 1 / _total(later, width, lanes, like), like)
+                    _scale(later, width, 1 / _total(later, width, like), like)
                     continue
                 for at in range(0, width, lanes):
                     predicted = b.times(earlier, shifted(forth, table * cells + at), height, width, like)
