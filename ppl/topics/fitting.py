@@ -1,0 +1,53 @@
+"""`ppl.topics.fit`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ppl.data.corpora.binding import as_data, members_data, roles_for
+from ppl.data.corpora.corpus import Corpus, whole
+from ppl.data.corpora.reading import read
+from ppl.data.sources import Overrides
+from ppl.errors import ModelError, within_limits
+from ppl.model import Model, load
+from ppl.questions.asking import Call
+from ppl.results.summary import footer
+from ppl.topics.lessons import lessons_of, run
+from ppl.topics.mixture import topics_of
+from ppl.topics.result import Topics
+
+
+@within_limits
+def fit(
+    corpus: Any,
+    model: Model | str | os.PathLike[str] = "lda",
+    topics: int | None = None,
+    data: Any = None,
+    **options: Any,
+) -> Topics:
+    """The topics of a corpus, or of anything that `read` takes, under a model or a library model's name.
+
+    `topics` is how many, `data` gives other inputs, and the options are those of `infer`. If the model has `param`s,
+    `model.fit` estimates them first.
+    """
+    corpus = corpus if isinstance(corpus, Corpus) else read(corpus)
+    model = model if isinstance(model, Model) else load(model)
+    program = model.compilations.plain.program
+    roles = roles_for(corpus, program)
+    sources, domain = [as_data(corpus, program, roles), data], topics_of(program, roles)
+    if topics is not None:
+        sources.append(members_data(domain, range(whole("topics", topics)), program))
+        if (known := domain.known_members) is not None and len(known) != topics:
+            raise ModelError(f"the model fixes `{domain}` at {len(known):,} topics", help="leave out `topics`")
+    call = Call.of(sources, options)
+    if any(variable.role == "param" for variable in program.variables.values()):
+        estimate = model.fit(sources, call.seed, method=call.method, threads=call.threads)
+        sources.append(Overrides(estimate.params))
+    found = run(model, corpus, call)
+    modes, assignment = getattr(found.posterior, "modes", None), found.assignment
+    stability = modes.stability.get(assignment) if modes else None
+    lessons = lessons_of(found, corpus, call.method)
+    return Topics(
+        model, corpus, lessons, found.tables, found.labels, footer(found.posterior), stability, found.posterior
+    )

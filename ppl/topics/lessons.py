@@ -1,0 +1,114 @@
+"""Running a topic model on a corpus, and keeping what it learnt for the next one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.compiler.program import Program
+from ppl.data.cells import distinct_labels, folded
+from ppl.data.corpora.binding import as_data, columns_for, roles_for
+from ppl.data.corpora.corpus import Corpus
+from ppl.data.corpora.roles import Roles, density_of
+from ppl.data.domains import OpenDomain
+from ppl.data.tables import name_for
+from ppl.errors import DataError, listing
+from ppl.ir.labels import show_label
+from ppl.model import Model
+from ppl.questions.asking import Call, Question
+from ppl.results.arranging import arrange, as_written
+from ppl.results.posterior import Posterior
+from ppl.topics.mixture import mixture_of, topics_of
+from ppl.topics.tables import Contexts, Tables, tabulate, typical
+
+
+class Lessons(NamedTuple):
+    """All that is not about one document: inputs, the posterior means of nodes, and the members of open domains."""
+
+    values: Mapping[str, Any]
+    members: Mapping[str, Sequence[Any]]
+    # The method that the user named.
+    method: str = "auto"
+
+
+class Run(NamedTuple):
+    posterior: Posterior
+    roles: Roles
+    tables: Tables
+    labels: list[Any]
+    # The name of the node that is a token's topic.
+    assignment: str | None
+
+
+def run(model: Model, corpus: Corpus, call: Call, awaited: frozenset[str] = frozenset()) -> Run:
+    """`call.data` has the corpus in it. A model whose topics cannot be read is refused before any time is spent."""
+    question = Question(model.compilations, call, awaited=awaited)
+    store = question.graph.store
+    roles = roles_for(corpus, store.program)
+    labels = list(store.members(topics_of(store.program, roles)))
+    mixture = mixture_of(store, roles, columns_for(corpus, store.program), corpus.starts)
+    contexts = Contexts.of(mixture, store, len(corpus), len(labels) * len(corpus.vocabulary))
+    posterior = question.infer(None)
+    tables = tabulate(mixture, contexts, posterior, corpus, len(labels))
+    return Run(posterior, roles, tables, labels, mixture.assignment.name if mixture.assignment else None)
+
+
+def lessons_of(found: Run, corpus: Corpus, method: str) -> Lessons:
+    store, roles, values = found.posterior.answer.graph.store, found.roles, {}
+    # The sizes that a corpus gives will differ for the next.
+    own = as_data(corpus[:1], store.program, roles)
+    for name, variable in store.program.variables.items():
+        is_input = variable.role in ("data", "param") and name in store.entries and name not in own
+        if (is_input or variable.role == "node") and not (
+            roles.is_for_documents(variable) or roles.is_for_tokens(variable)
+        ):
+            flat = store.values(variable.stored) if is_input else typical(found.posterior, variable)
+            written = (
+                flat
+                if np.isnan(flat).any() and not variable.domain
+                else as_written(np.nan_to_num(flat), variable.value, store)
+            )
+            values[name] = arrange(written, variable.axes, store)
+    domains = {name: domain for name, domain in store.program.domains.items() if domain.is_open and not domain.varies}
+    spare = {*own, *(axis.domain.name for axis in roles.word.axes)}
+    return Lessons(values, {name: store.members(each) for name, each in domains.items() if name not in spare}, method)
+
+
+def run_again(model: Model, lessons: Lessons, corpus: Corpus, data: Any, options: Mapping[str, Any]) -> Run:
+    """The documents' own unknowns, with all else fixed. A column for a node is left out, as that is to be predicted."""
+    program = model.compilations.plain.program
+    nodes = frozenset(node.name for node in program.nodes)
+    corpus = replace(corpus, columns={h: c for h, c in corpus.columns.items() if name_for(h, program) not in nodes})
+    roles = roles_for(corpus, program)
+    own = as_data(corpus, program, roles)
+    for name, variable in program.variables.items():
+        is_needed = variable.role == "data" and variable.default is None and roles.is_for_documents(variable)
+        if is_needed and name not in own and data is None and variable.stored.source == (None,):
+            raise DataError(f"the new documents have no column {variable}, which the model needs")
+    lessons = _widened(lessons, own, program, roles)
+    members = {name: OpenDomain(each, is_counted=isinstance(each, range)) for name, each in lessons.members.items()}
+    call = Call.of([own, lessons.values, members, data], {"method": lessons.method, **options})
+    return run(model, corpus, call, nodes)
+
+
+def _widened(lessons: Lessons, own: Mapping[str, Any], program: Program, roles: Roles) -> Lessons:
+    """With a place for each new label, such as an author, whose rows are then unknown."""
+    values, members = dict(lessons.values), dict(lessons.members)
+    for variable in (program.variables[name] for name in own if name in program.variables):
+        name = variable.domain.name if variable.domain else None
+        if name is None or name not in members:
+            continue
+        known = {folded(str(member)) for member in members[name]}
+        new = [label for label in distinct_labels(own[variable.name].cells, True) if folded(str(label)) not in known]
+        if new and any(axis.domain.name == name for a in density_of(program, roles.word).arrays for axis in a.axes):
+            message = f"the topics were not fitted for {listing(map(show_label, new))} in `{name}`"
+            raise DataError(message, help=f"give {variable} one of {listing(map(show_label, members[name]))}")
+        members[name] = (*members[name], *new) if new else members[name]
+        for other, value in values.items() if new else ():
+            widths = [(0, len(new) * (axis.domain.name == name)) for axis in program.variables[other].axes]
+            if any(width for _, width in widths):
+                values[other] = np.pad(np.asarray(value, dtype=float), widths, constant_values=np.nan)
+    return lessons._replace(values=values, members=members)
