@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,13 +38,13 @@ class Quadratic(NamedTuple):
 
 
 class Lineariser:
-    """The variables are the unknown elements of `graph.latents`, in order."""
+    """The variables are the unknown elements of `graph.latents`, in order, and then those of `lets`."""
 
-    def __init__(self, graph: FactorGraph) -> None:
+    def __init__(self, graph: FactorGraph, lets: Sequence[Array] = ()) -> None:
         self.graph, self.count, self.numbers = graph, 0, dict[Array, Numbers]()
-        for node in graph.latents:
-            mask = graph.unknown(node.stored)
-            self.numbers[node.stored] = np.where(mask, self.count + mask.cumsum() - 1, -1)
+        for array in (*(node.stored for node in graph.latents), *lets):
+            mask = np.ones(graph.store.count(array.axes), bool) if array.is_derived else graph.unknown(array)
+            self.numbers[array] = np.where(mask, self.count + mask.cumsum() - 1, -1)
             self.count += int(np.count_nonzero(mask))
         # Whatever depends on an unknown is NaN in the first, and on one that was dropped also in the second.
         self._seen, self._origin = Batch(graph.store, 1), self.batch(np.zeros((self.count, 1)))
@@ -92,7 +92,7 @@ class Lineariser:
                 coefficients = self.known(sink.value, inner).astype(np.float64)
                 used = np.flatnonzero(coefficients)
                 rows, addresses = inner.indices[ROW][used], self.known(sink.leaf.args[0], inner)[used]
-                if array.is_derived:
+                if array.is_derived and array not in self.numbers:
                     parts = unfinished.get(array)
                     own = Rows.stacked([parts[at] for at in addresses]) if parts else self._let(array, addresses)
                     owners = own.owners
@@ -144,7 +144,7 @@ class Lineariser:
             return not self.varies(term)
 
         for factor in graph.factors:
-            term = rewrite(factor.term, self._without_nan_test)
+            term = without_nan_tests(factor.term, self.varies)
             for piece in summands(Piece(graph.instances(factor), term), is_known, lambda _: True, is_known):
                 weights = self.known(piece.weight, piece.points).astype(np.float64)
                 if not weights.all():
@@ -164,12 +164,6 @@ class Lineariser:
         weights = np.concatenate([np.zeros(0), *(weights for _, weights in squares)])
         return Quadratic(Rows.stacked([rows for rows, _ in squares]), weights, slopes, constant)
 
-    def _without_nan_test(self, term: Term) -> Term | None:
-        """What passes for quadratic is never NaN."""
-        if term.op == "if" and term.args[0].op == "eq" and term.args[0].args == (term.args[1], term.args[1]):
-            return rewrite(term.args[1], self._without_nan_test)
-        return None if self.varies(term) else term
-
     def _parts(self, piece: Piece) -> Iterator[tuple[Rows, float]]:
         """Rows beside the multiples of their squares, or beside 0 if they are not squared."""
         points, term, _ = piece
@@ -184,6 +178,17 @@ class Lineariser:
             yield first.plus(second, -1), -0.25
         else:
             yield self.rows(term, points), 0
+
+
+def without_nan_tests(term: Term, varies: Callable[[Term], bool]) -> Term:
+    """What passes for quadratic is never NaN."""
+
+    def rule(part: Term) -> Term | None:
+        if part.op == "if" and part.args[0].op == "eq" and part.args[0].args == (part.args[1], part.args[1]):
+            return rewrite(part.args[1], rule)
+        return None if varies(part) else part
+
+    return rewrite(term, rule)
 
 
 def _require_few(entries: int, most: int) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 from ppl.backends.protocol import Backend, Plan, Refusal, Request
 from ppl.factors.barren import without_barren
@@ -12,10 +14,14 @@ from ppl.results.cases import nodes_read
 
 class LinearGaussian(Backend):
     exact, rank, maximises = True, 0, True
-    options = ("chains", "draws")
+    options = ("chains", "draws", "filtered")
 
     def least_cost(self, graph: FactorGraph, request: Request) -> float:
-        return 2 * graph.tabulation_cost if _has_continuous_unknown(graph) else math.inf
+        if not _has_continuous_unknown(graph):
+            return math.inf
+        # The methods for finite unknowns can do without a continuous one only if it is a gap, or is not asked about.
+        is_alone = request.targets is None and graph.remember("continuous node", lambda: _has_unseen_node(graph))
+        return -1 if is_alone else 2 * graph.tabulation_cost
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
         if not _has_continuous_unknown(graph):
@@ -34,13 +40,22 @@ def _has_continuous_unknown(graph: FactorGraph) -> bool:
     return not graph.prior and any(node.is_continuous for node in graph.latents)
 
 
+def _has_unseen_node(graph: FactorGraph) -> bool:
+    return any(node.is_continuous and graph.store.hidden(node.stored).all() for node in graph.latents)
+
+
 def _plan(graph: FactorGraph, request: Request) -> Plan | Refusal:
     for node in graph.latents:
         if node.support != "real" or node.is_ordered:
             return Refusal(f"{node} is not Gaussian", node.span)
-    from ppl.backends.linear.planning import plan_gaussian
+    return _planner()(graph, request)
 
-    return plan_gaussian(graph, request)
+
+@cache
+def _planner() -> Callable[[FactorGraph, Request], Plan | Refusal]:
+    from ppl.backends.linear.chain.planning import plan_chain_or_any
+
+    return plan_chain_or_any
 
 
 BACKEND = LinearGaussian()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 from ppl.backends.linear.affine import Lineariser, NotAffine
-from ppl.backends.linear.gaussian import Gaussian
 from ppl.backends.linear.rows import Rows
 from ppl.factors.squares import ROW
 from ppl.ir.arrays import constant_array
@@ -48,11 +48,12 @@ class Event:
             own = rows._replace(coefficients=rows.coefficients / self._leads[test][rows.owners])
             common = own if common is None else _shared(common, own)
 
-    def chances(self, gaussian: Gaussian) -> Numbers:
-        """Of false and of true, at each point."""
+    def chances(self, spread: Callable[[Rows], tuple[Numbers, Numbers]]) -> Numbers:
+        """Of false and of true, at each point. `spread` gives the means and sds of some rows."""
         count, cuts, fixed = len(self._points), {}, {}
         for test, rows in self._gaps.items():
-            mean, scale = rows.at(gaussian.mean), np.sqrt(gaussian.variances(rows)) * np.sign(self._leads[test])
+            mean, sd = spread(rows)
+            scale = sd * np.sign(self._leads[test])
             cuts[test], fixed[test] = -mean / np.where(scale == 0, 1, scale), OPERATIONS[test.op](mean, 0)
         ends, found = (
             np.sort([np.full(count, -np.inf), *cuts.values(), np.full(count, np.inf)], axis=0),

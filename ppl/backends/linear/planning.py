@@ -6,19 +6,16 @@ import numpy as np
 
 from ppl.backends.finite import maximised
 from ppl.backends.linear.affine import Lineariser, Quadratic
-from ppl.backends.linear.answer import GaussianAnswer, closed_form
+from ppl.backends.linear.answer import GaussianAnswer, drawing_for
 from ppl.backends.linear.gaussian import Gaussian
 from ppl.backends.linear.rows import Rows
-from ppl.backends.options import whole_number
 from ppl.backends.ordering import Fronts, fronts_of
 from ppl.backends.protocol import Maximum, Plan, Refusal, Request
 from ppl.compiler.program import Variable
 from ppl.errors import Intractable, counted, listing
 from ppl.factors.graph import FactorGraph
 from ppl.ir.operations import Numbers
-from ppl.results.posterior import Answer, Quantity
-
-_CHAINS = 4
+from ppl.results.posterior import Answer
 
 
 def plan_gaussian(graph: FactorGraph, request: Request) -> Plan | Refusal:
@@ -38,12 +35,9 @@ def plan_gaussian(graph: FactorGraph, request: Request) -> Plan | Refusal:
         return found
     quadratic, fronts = found
     wanted = maximised(graph, request) if request.maximise else None
-    for target in request.targets or ():
-        if not (target.variable in graph.latents and target.node not in graph.dropped) and not closed_form(
-            lineariser, target
-        ):
-            return Refusal(f"`{target.name}` has no closed form")
-    chains, draws = whole_number(request.options, "chains") or _CHAINS, whole_number(request.options, "draws")
+    drawing = drawing_for(graph, request, lambda: lineariser)
+    if isinstance(drawing, Refusal):
+        return drawing
 
     def run() -> Answer | Maximum:
         gaussian = Gaussian(quadratic, fronts)
@@ -51,8 +45,7 @@ def plan_gaussian(graph: FactorGraph, request: Request) -> Plan | Refusal:
             raise Intractable(fault, help="give it a proper prior of a sensible width, or data that bears on it")
         if wanted is not None:
             return _maximum(lineariser, gaussian, wanted)
-        inexact = [let for let in _lets(graph) if request.targets is None and not closed_form(lineariser, let)]
-        return GaussianAnswer(lineariser, gaussian, inexact, chains, draws, request.seed)
+        return GaussianAnswer(lineariser, gaussian, *drawing)
 
     def steps() -> list[str]:
         sizes = f"{counted(lineariser.count, 'element')}, whose factor has {counted(fronts.others.size, 'number')}"
@@ -69,12 +62,6 @@ def _fronts(graph: FactorGraph, rows: Rows, count: int) -> Fronts:
     if last is None or not all(map(np.array_equal, pattern, last[0])):
         last = graph.memo["fronts"] = pattern, fronts_of(rows.owners, rows.variables, count)
     return last[1]
-
-
-def _lets(graph: FactorGraph) -> list[Quantity]:
-    """Those that a posterior with no targets reports."""
-    variables = graph.program.variables.values()
-    return [Quantity.of(let) for let in variables if let.role == "let" and not let.axes and let.value.term.is_random]
 
 
 def _maximum(lineariser: Lineariser, gaussian: Gaussian, wanted: list[Variable]) -> Maximum:

@@ -1,0 +1,1 @@
+"""Kalman filtering and smoothing, where jointly Gaussian unknowns form a chain."""

@@ -1,0 +1,110 @@
+"""Running the kernel along a chain, a bounded run of steps at a time."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.backends.linear.chain.kernels import steps as s
+from ppl.backends.linear.chain.kernels import sweep as k
+from ppl.backends.linear.chain.kernels.dense import LANES, padded
+from ppl.backends.linear.chain.system import System
+from ppl.errors import Intractable
+from ppl.ir.operations import Numbers
+from ppl.native.simd import aligned_zeros
+
+_MOST_CELLS, _CHUNK_OPERATIONS, _MOST_BUCKETS, _FIRST_RECORDS = 1 << 30, 1 << 30, 1 << 16, 256
+_NOTHING = np.zeros(1)
+
+
+class Pass(NamedTuple):
+    """`records` has each step's place in `pool`. `means` and `sds` have a row for each step."""
+
+    pool: Numbers
+    records: Numbers
+    means: Numbers
+    sds: Numbers
+    roots: int
+
+
+class Passes:
+    def __init__(self, system: System, inputs: Numbers) -> None:
+        self.system, self._inputs, self.steps = system, inputs, system.layout.steps
+        fresh, slots, known, _, _, left, outputs, has_flat, _, stride, height = system.shape[: s.PICKS].tolist()
+        self._fresh, self._slots, self._outputs, self._has_flat, self._height = fresh, slots, outputs, has_flat, height
+        self._room = aligned_zeros((5 + 2 * height + slots) * stride)
+        self._state = slots * (slots + 1) + 2 * LANES
+        self._largest = (known + slots + fresh) * padded(slots + max(outputs, fresh + left)) + (fresh + 2 * slots) ** 2
+        self._chunk = max(1, _CHUNK_OPERATIONS // (height * height * stride))
+        self._offsets, self._earlier = _NOTHING, Pass(_NOTHING, system.keys, _NOTHING, _NOTHING, 0)
+
+    def backwards(self) -> tuple[float, float]:
+        """The least sum of squares, and the log of the integral less the log of the peak."""
+        self._offsets, self._room[:2] = np.empty((self.steps, self._fresh)), 0
+        self._earlier = self._run(k.BACKWARDS, self.system.keys)
+        return float(self._room[0]), float(self._room[1])
+
+    def forwards(self, is_filtered: bool = False, with_roots: bool = False) -> Pass:
+        """Smoothing comes after `backwards`."""
+        sources = self._fresh + self._slots
+        roots = (2 * (sources + self._slots) if is_filtered and self._has_flat else sources) if with_roots else 0
+        if is_filtered:
+            return self._run(k.FILTER, self.system.keys, roots)
+        return self._run(k.FORWARDS, self._earlier.records, roots)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Numbers:
+        """The outputs, with shape (size, steps, outputs)."""
+        maps, out = self._run(k.MAPS, self._earlier.records), np.empty((size, self.steps, self._outputs))
+        for part in np.array_split(out, min(size, 1 + out.size // (1 << 20))):
+            offsets = rng.standard_normal((len(part), *self._offsets.shape))
+            offsets += self._offsets
+            lists, turns = np.zeros(k.HEADER, dtype=np.int64), len(part) * self.steps
+            self._call(k.AGAIN, 0, turns, 0, 1, maps.records, offsets, lists, maps._replace(means=part))
+        return out
+
+    def _run(self, mode: int, keys: Numbers, roots: int = 0) -> Pass:
+        buckets = min(_MOST_BUCKETS, 2 << self.steps.bit_length())
+        lists = np.zeros(k.HEADER + buckets + 3 * self._height, dtype=np.int64)
+        lists[k.USED], turn = padded(self._state), 0
+        record = self._largest + self._state + self._outputs + roots * (self._slots + self._outputs) + 4 * LANES
+        pool = np.empty(self._state + record * (2 + min(self.steps, _FIRST_RECORDS)))
+        pool[: self._state] = 0
+        shape = 1 if mode == k.BACKWARDS else (self.steps, self._outputs)
+        found = Pass(pool, np.empty(self.steps, dtype=np.int64), np.empty(shape), np.empty(shape), roots)
+        while turn < self.steps:
+            if (used := int(lists[k.USED])) >= found.pool.size - record:
+                found = found._replace(pool=self._grown(found.pool, used, turn, record))
+            stop = min(self.steps, turn + self._chunk)
+            turn = self._call(mode, turn, stop, buckets, found.pool.size - record, keys, self._offsets, lists, found)
+        return found
+
+    def _grown(self, pool: Numbers, used: int, turn: int, record: int) -> Numbers:
+        """Large enough for the rest at the rate so far. Pages that are never written cost nothing."""
+        if used + 2 * record > _MOST_CELLS:
+            raise Intractable(f"the covariances along its steps would take over {_MOST_CELLS >> 27} GiB")
+        larger = np.empty(min(_MOST_CELLS, 2 * (used * self.steps // turn + record)))
+        larger[:used] = pool[:used]
+        return larger
+
+    def _call(
+        self,
+        mode: int,
+        first: int,
+        stop: int,
+        buckets: int,
+        limit: int,
+        keys: Numbers,
+        offsets: Numbers,
+        lists: Numbers,
+        out: Pass,
+    ) -> int:
+        system = self.system
+        numbers = mode, first, stop, self.steps, out.roots, buckets, limit
+        model = system.shape, system.signatures, keys, system.templates.cells, self._inputs
+        return int(k.sweep(*numbers, *model, offsets, self._earlier.pool, lists, self._room, *out[:4]))
+
+    def roots(self, found: Pass, steps: Numbers, picks: Numbers) -> Numbers:
+        """The slopes by each source of noise, along a new last axis, of slots and outputs at these steps."""
+        starts = found.records[steps] + k.BODY + self._outputs + picks * found.roots
+        return np.asarray(np.lib.stride_tricks.sliding_window_view(found.pool, found.roots)[starts])
