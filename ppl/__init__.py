@@ -6,6 +6,7 @@ from ppl.model import Model, load, parse
 from ppl.results.marginal import Joint, Marginal
 from ppl.results.posterior import Assignment, Posterior
 from ppl.results.predictions import Predictions
+from ppl.storage.files import reopen
 
 __version__ = "0.2.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "load",
     "parse",
     "read",
+    "reopen",
 ]
 
 

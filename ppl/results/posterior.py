@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -63,6 +65,10 @@ class Answer(ABC):
     sweeps: int = 0
     # For weighted draws, how many independent ones they are worth.
     effective_size: float | None = None
+    # For a variational method, its lower bound on the log evidence after each sweep.
+    trace: Sequence[float] = ()
+    # What a method that is not exact takes the log evidence to be.
+    approximate_log_evidence: float | None = None
     # How it was run, in a few words.
     note: str = ""
     # What a sampler noted of each kept draw, such as `diverging`, under ArviZ's names and with shape (chain, draw).
@@ -101,7 +107,7 @@ class Posterior:
         targets: Sequence[Quantity] | None,
         ask_again: Callable[[Quantity], Answer | None] | None = None,
     ) -> None:
-        self.answer, self.method, self._resolve, self._targets = answer, method, resolve, targets
+        self.answer, self.method, self.resolve, self.targets = answer, method, resolve, targets
         self._ask_again, self._marginals = ask_again, dict[str, Marginal]()
 
     @property
@@ -138,6 +144,16 @@ class Posterior:
             raise Intractable(f"`{self.method}` does not give the evidence", help="use an exact method")
         return self.answer.log_evidence
 
+    @property
+    def trace(self) -> list[float]:
+        """Of `variational`: its lower bound on the log evidence after each sweep."""
+        return list(self.answer.trace)
+
+    @property
+    def approximate_log_evidence(self) -> float | None:
+        """The last bound of `variational`, or the estimate of `ep`."""
+        return self.answer.approximate_log_evidence
+
     @within_limits
     def marginal(self, quantity: Quantity) -> Marginal:
         try:
@@ -152,20 +168,20 @@ class Posterior:
     def __getitem__(self, text: str) -> Marginal:
         found = self._marginals.get(text) if isinstance(text, str) else None
         if found is None:
-            found = self._marginals[text] = self.marginal(self._resolve(text))
+            found = self._marginals[text] = self.marginal(self.resolve(text))
         return found
 
     def prob(self, event: str) -> Any:
         """A float; or an array, for an event with axes."""
-        return self.chance(self._resolve(event, as_event=True))
+        return self.chance(self.resolve(event, as_event=True))
 
     def chance(self, event: Quantity) -> Any:
         assert event.value.domain is BOOL
         return self.marginal(event).mean
 
     def _reported(self) -> list[Quantity]:
-        if self._targets is not None:
-            return list(self._targets)
+        if self.targets is not None:
+            return list(self.targets)
         store = self.answer.graph.store
 
         def is_unknown(variable: Variable) -> bool:
@@ -182,6 +198,10 @@ class Posterior:
 
     def __contains__(self, name: object) -> bool:
         return name in list(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Whole, as `.ppl`, which `ppl.reopen` reads; or as `.json`, `.csv`, `.txt` or `.nc`."""
+        import_module("ppl.storage.files").save(self, path)
 
     def summary(self) -> Summary:
         from ppl.results.summary import summarise
@@ -276,36 +296,36 @@ class Assignment(Mapping[str, Any]):
         resolve: Resolver,
         exact: bool = True,
     ) -> None:
-        self.graph, self.log_joint, self.method, self._resolve = graph, log_joint, method, resolve
-        self._values, self.exact = values, exact
+        self.graph, self.log_joint, self.method, self.resolve = graph, log_joint, method, resolve
+        self.stored, self.exact = values, exact
 
     def __iter__(self) -> Iterator[str]:
-        return (array.name for array in self._values)
+        return (array.name for array in self.stored)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self.stored)
 
     def __contains__(self, name: object) -> bool:
         return name in list(self)
 
     def __getitem__(self, text: str) -> Any:
         """A name, an element or any expression."""
-        quantity = self._resolve(text)
+        quantity = self.resolve(text)
         return arrange(self.flat(quantity).copy(), quantity.value.axes, self.graph.store)
 
     @within_limits
     def flat(self, quantity: Quantity) -> Numbers:
         store, value = self.graph.store, quantity.value
-        if quantity.node in self._values and not np.isnan(self._values[quantity.node]).any():
-            return as_written(self._values[quantity.node], value, store)
+        if quantity.node in self.stored and not np.isnan(self.stored[quantity.node]).any():
+            return as_written(self.stored[quantity.node], value, store)
         points = store.instances(value.axes)
 
         def is_open(array: Array) -> Numbers:
-            return np.isnan(self._values.get(array, store.values(array)))
+            return np.isnan(self.stored.get(array, store.values(array)))
 
         for element in self.graph.scope(value.term, points, is_open)[1][:1]:
             raise ModelError(f"`{self.graph.element_name(element)}` was summed over, so it has no value here")
-        batch = Batch(store, 1, {array: values[:, None] for array, values in self._values.items()})
+        batch = Batch(store, 1, {array: values[:, None] for array, values in self.stored.items()})
         return as_written(batch.table(value.term, points)[:, 0], value, store)
 
     def __repr__(self) -> str:
@@ -331,9 +351,13 @@ class Assignment(Mapping[str, Any]):
 
         return assignment_dataset(self)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Whole, as `.ppl`, which `ppl.reopen` reads; or as `.json`, `.csv` or `.txt`."""
+        import_module("ppl.storage.files").save(self, path)
+
     def chosen(self) -> Iterator[tuple[Variable, Numbers, Numbers]]:
         """Each node, the addresses of its elements that were unknown and are now chosen, and their values."""
         store = self.graph.store
-        for array, values in self._values.items():
+        for array, values in self.stored.items():
             node, addresses = store.program.variable_of[array], np.flatnonzero(store.hidden(array) & ~np.isnan(values))
             yield node, addresses, as_written(values[addresses], node.value, store)
