@@ -56,6 +56,11 @@ def _working_backends() -> list[tuple[str, Backend]]:
     return found
 
 
+def option_names(method: str) -> list[str]:
+    backends = [backend for _, backend in _working_backends()] if method == "auto" else [backend_named(method)]
+    return [name for backend in backends for name in backend.options]
+
+
 class Choice(NamedTuple):
     """What each method that was asked said, and the one that is to run."""
 
@@ -81,9 +86,7 @@ def choose(graph: FactorGraph, request: Request, method: str, ask_all: bool = Fa
         _require_known(request, backend.options, f"`{method}` has no option")
         return Choice(method, {method: _ask(backend, graph, request)})
     if request.options:
-        _require_known(
-            request, [name for _, backend in _working_backends() for name in backend.options], "there is no option"
-        )
+        _require_known(request, option_names(method), "there is no option")
     replies: dict[str, Plan | Refusal] = {}
     exact = [pair for pair in _working_backends() if pair[1].exact and pair[1].rank is not None]
     chosen, best = None, math.inf

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import ppl
-from ppl.backends.registry import backend_named, method_names
+from ppl.backends.registry import method_names, option_names
 from ppl.cli.repl import editing, screen
 from ppl.cli.repl.arguments import assignments_in, files_in, items_in, key_of, options_in, show_value
 from ppl.cli.repl.draft import subject
@@ -159,8 +159,7 @@ def _without(state: State, item: str) -> State:
 
 
 def options_of(method: str) -> list[str]:
-    names = method_names() if method == "auto" else [method]
-    return list(dict.fromkeys([*SHARED_OPTIONS, *(option for name in names for option in backend_named(name).options)]))
+    return list(dict.fromkeys([*SHARED_OPTIONS, *option_names(method)]))
 
 
 def method(session: Session, text: str) -> None:

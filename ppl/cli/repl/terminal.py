@@ -114,6 +114,7 @@ class Terminal:
         self._prompt = PromptSession[str](
             multiline=True,
             prompt_continuation=[("class:note", "...  ")],
+            rprompt=self._hint,
             lexer=_Colours(),
             completer=_Choices(session),
             complete_while_typing=False,
@@ -129,6 +130,11 @@ class Terminal:
             once_shown()
 
         self._prompt.app.after_render += shown
+
+    def _hint(self) -> StyleAndTextTuples:
+        text = self._prompt.default_buffer.text
+        is_waiting = "\n" in text and not text.rpartition("\n")[2].strip() and missing_depth(text, BARE_WORDS)
+        return [("class:note", "unfinished; two empty lines end it")] if is_waiting else []
 
     def read(self, start: str) -> str:
         """`start` is there to be edited. Ctrl-C gives nothing, and Ctrl-D raises `EOFError`."""
