@@ -1,5 +1,8 @@
 """A small text language for probabilistic graphical models."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from ppl.data.reading import read
 from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
 from ppl.model import Model, load, parse
@@ -7,6 +10,9 @@ from ppl.results.marginal import Joint, Marginal
 from ppl.results.posterior import Assignment, Posterior
 from ppl.results.predictions import Predictions
 from ppl.storage.files import reopen
+
+if TYPE_CHECKING:
+    from ppl.pictures.plotting import plot
 
 __version__ = "0.2.0"
 __all__ = [
@@ -24,9 +30,19 @@ __all__ = [
     "Predictions",
     "load",
     "parse",
+    "plot",
     "read",
     "reopen",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """What few programs need is imported when it is first asked for."""
+    if name == "plot":
+        return import_module("ppl.pictures.plotting").plot
+    if name == "topics":
+        return import_module("ppl.topics")
+    raise AttributeError(f"module 'ppl' has no attribute {name!r}")
 
 
 def load_ipython_extension(shell: object) -> None:

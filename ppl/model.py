@@ -27,6 +27,7 @@ from ppl.syntax.printer import print_query
 
 if TYPE_CHECKING:
     from ppl.learning.result import Fit
+    from ppl.pictures.dot import Diagram
 
 Targets = str | Iterable[str] | None
 # Graphviz takes seconds over more.
@@ -57,12 +58,10 @@ class Model:
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         """For notebooks: the plate diagram, or else the text and why there is no diagram."""
-        from ppl.pictures.drawing import draw
-
         if len(self.graph.nodes) > _MOST_DRAWN_UNASKED:
             return {"text/plain": f"a model of {len(self.graph.nodes):,} variables; `draw` and `to_pgm` show it"}
         try:
-            return {"image/svg+xml": draw(self.compilations, Call()).svg}
+            return {"image/svg+xml": self.draw().svg}
         except Error as error:
             return {"text/plain": f"{self.to_pgm()}\n{error}"}
 
@@ -154,6 +153,16 @@ class Model:
     def rewritten(self, statements: tuple[tree.Statement, ...]) -> Model:
         """Other statements, with this model's titles and positions."""
         return Model(statements, self._loaded.notes)
+
+    @within_limits
+    def draw(self, data: Any = None, kind: str = "plates", observed: Targets = None, **options: Any) -> Diagram:
+        """A diagram of its `plates`, its `factors`, or its `network` with the marginals that `infer` finds.
+
+        What `data` observes is shaded, as is whatever `observed` names.
+        """
+        from ppl.pictures.drawing import draw
+
+        return draw(self.compilations, Call.of(data, options), kind, observed or ())
 
     @within_limits
     def explain(self, data: Any = None, targets: Targets = None, **options: Any) -> Explanation:

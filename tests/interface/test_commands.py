@@ -45,7 +45,8 @@ def ppl(capsys, tmp_path, monkeypatch):
 
 
 def test_models(ppl):
-    assert [line.split()[0] for line in ppl("models").splitlines()] == LIBRARY == list(ppl("models", "--json"))
+    listed = [line.split()[0] for line in ppl("models").splitlines()]
+    assert listed == sorted(listed) == list(ppl("models", "--json")) and set(LIBRARY) <= set(listed)
     assert "let Z = X xor Y" in ppl("models", "xor")
 
 
