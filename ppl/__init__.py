@@ -47,6 +47,4 @@ def __getattr__(name: str) -> Any:
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext ppl` calls."""
-    from ppl.cli.magic import register
-
-    register(shell)
+    import_module("ppl.cli.magic").register(shell)

@@ -27,6 +27,7 @@ from ppl.syntax.printer import print_query
 
 if TYPE_CHECKING:
     from ppl.learning.result import Fit
+    from ppl.learning.scoring import Score
     from ppl.pictures.dot import Diagram
 
 Targets = str | Iterable[str] | None
@@ -149,6 +150,13 @@ class Model:
         from ppl.learning.fitting import fit
 
         return fit(self.compilations, Call.of(data, {"seed": seed, **options}), self.rewritten)
+
+    @within_limits
+    def score(self, data: Any, **options: Any) -> Score:
+        """The log likelihood of held-out data, such as a table of cases. What it leaves open is summed out."""
+        from ppl.learning.scoring import score
+
+        return score(self.compilations, Call.of(data, options))
 
     def rewritten(self, statements: tuple[tree.Statement, ...]) -> Model:
         """Other statements, with this model's titles and positions."""
