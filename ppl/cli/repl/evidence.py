@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,9 @@ def facts(state: State) -> Iterator[str]:
     texts += [f"{name} = {show_value(value)}" for name, value in state.values.items() if value is not None]
     texts += [f"do({name} = {show_value(value)})" for name, value in state.do.items()]
     yield from (text if len(text) <= _LONGEST_FACT else text[:_LONGEST_FACT] + "..." for text in texts)
-    yield from (str(each.path) for each in state.files) if state.files or not state.sample else ["the sample data"]
+    sources = [str(each.path) for each in state.files] or ["the sample data"] * bool(state.sample)
+    hidden = [name for name, value in state.values.items() if value is None]
+    yield from [f"{', '.join(sources)} without {listing(hidden)}"] if hidden and sources else sources
 
 
 def _is_demand(statement: tree.Observe) -> bool:
@@ -127,9 +129,10 @@ def retract(session: Session, text: str) -> None:
     else:
         for item in items_in(text, by_spaces="=" not in text):
             state = _without(state, item)
-    gone = [fact for fact in facts(session.state) if fact not in set(facts(state))]
+    left = set(facts(state))
+    gone = listing(fact for fact in facts(session.state) if fact not in left)
     session.change(**vars(state))
-    screen.note(f"retracted {listing(gone) or text or 'nothing'}")
+    screen.note(f"retracted {text or gone or 'nothing'}")
 
 
 def _resolved(text: str) -> set[Path]:
@@ -145,17 +148,17 @@ def _without(state: State, item: str) -> State:
         is_observation = isinstance(statement, tree.Observe)
         return is_observation and (key in editing.mentions(statement) if is_whole else subject(statement) == target)
 
-    values, do = (
-        {name: value for name, value in given.items() if name != key and not name.startswith(f"{key}[")}
-        for given in (state.values, state.do)
-    )
-    found = replace(state, draft=state.draft.without(is_about), values=values, do=do)
-    if is_whole and (state.files or state.sample) and key in supplied(found).entries:
+    def kept(given: Mapping[str, Any]) -> dict[str, Any]:
+        named = (key, *(name for name in given if name.startswith(f"{key}[")))
+        return {name: value for name, value in given.items() if name not in named or value is None}
+
+    found = replace(state, draft=state.draft.without(is_about), values=kept(state.values), do=kept(state.do))
+    if (found.draft.entries, found.values, found.do) != (state.draft.entries, state.values, state.do):
+        return found
+    if is_whole and key in supplied(state).entries:
         # What a file says of it is hidden, and the file stays for the rest.
-        return replace(found, values={**values, key: None})
-    if (found.draft.entries, values, do) == (state.draft.entries, state.values, state.do):
-        raise ppl.Error(f"nothing is known of `{item}`", help="`:observe` alone lists what is")
-    return found
+        return replace(state, values={**state.values, key: None})
+    raise ppl.Error(f"nothing is known of `{item}`", help="`:observe` alone lists what is")
 
 
 def options_of(method: str) -> list[str]:
