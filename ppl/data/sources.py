@@ -51,6 +51,8 @@ class Supplied:
         self._refuse_near_misses()
 
     def _add(self, source: Any) -> None:
+        if not (source is None or isinstance(source, Mapping | list | tuple | Table)):
+            source = self._unless_corpus(source)
         if is_unread(source):
             source = opened(source, self.program)
         if isinstance(source, Mapping):
@@ -67,6 +69,14 @@ class Supplied:
                 cure = "give a dict of names and values, a data frame, a file's path, or a list of these"
                 raise DataError(f"cannot use a value of type `{type(source).__name__}` as data", help=cure)
             self._add_table(table)
+
+    def _unless_corpus(self, source: Any) -> Any:
+        # Most models have no array of labels that could be words, and need not import the rest.
+        if any(node.domain and node.axes for node in self.program.nodes) or hasattr(source, "vocabulary"):
+            from ppl.data.corpora.recognising import corpus_data
+
+            return corpus_data(source, self.program) or source
+        return source
 
     def _add_value(self, key: Any, value: Any, may_replace: bool) -> None:
         variables, domains = self.program.variables, self.program.domains
