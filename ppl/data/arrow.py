@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ppl.data.columns import Coded, Column, Columns, code_type, objects, unread
-from ppl.data.entries import as_cells, compound_cells
+from ppl.data.entries import as_cells
 from ppl.data.headers import Wanted
 from ppl.errors import DataError
-from ppl.ir.operations import Numbers
+from ppl.ir.operations import LARGEST_INTEGER, Numbers
 
 
 def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
@@ -30,21 +31,53 @@ def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
     return Columns(name, columns, np.arange(1, len(table) + 1), blank_rows=np.flatnonzero(is_blank) + 1)
 
 
-def column_of(chunks: Any) -> Column:
+def column_of(chunks: Any, is_fresh: bool = False) -> Column:
     kind = chunks.type
     if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not chunks.null_count):
         return numbers_of(chunks.chunks, kind, np.nan)
     if pa.types.is_nested(kind) or pa.types.is_null(kind) or not len(chunks):
         return as_cells(chunks.to_pylist())
+    # A dictionary that was made elsewhere may list what does not occur.
+    is_fresh = is_fresh or not pa.types.is_dictionary(kind)
     if not pa.types.is_dictionary(kind):
         chunks = chunks.dictionary_encode()
     chunks = chunks.unify_dictionaries()
-    cells = chunks.chunk(0).dictionary.to_pylist()
-    if compound_cells(objects(cells)):
+    cells = values_of(chunks.chunk(0).dictionary)
+    if pa.types.is_nested(chunks.type.value_type):
         return as_cells(chunks.to_pylist())
     indices = [chunk.indices for chunk in chunks.chunks]
     places = numbers_of(indices, chunks.type.index_type, len(cells), code_type(len(cells) + 1))
-    return Coded.of(objects([*cells, None]), places)
+    distinct = objects(cells + [None] * bool(chunks.null_count))
+    return Coded(distinct, places) if is_fresh else Coded.of(distinct, places)
+
+
+def values_of(array: Any) -> list[Any]:
+    """Arrow makes a scalar of its own for each value, so text of one length is split here."""
+    if array.type == pa.string() and not array.null_count and len(array):
+        _, offsets, content = array.buffers()
+        starts = np.frombuffer(offsets, np.int32, array.offset + len(array) + 1)[array.offset :]
+        letters, width = np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]], starts[1] - starts[0]
+        if width and letters.min() > ord("\n") and (np.diff(starts) == width).all():
+            lines = np.full((len(array), width + 1), ord("\n"), np.uint8)
+            lines[:, :-1] = letters.reshape(-1, width)
+            return str(lines.ravel()[:-1].data, "utf-8").split("\n")
+    return list(array.to_pylist())
+
+
+def serials_of(chunks: Any) -> Column:
+    """Text that is mostly distinct, as row numbers and times are."""
+    from pyarrow import compute
+
+    with suppress(pa.ArrowInvalid):
+        # A failed cast takes as long as any other. A code such as 007 must stay text.
+        if chunks[0].as_py().isdigit() and (whole := chunks.cast(pa.int64())).cast(pa.string()).equals(chunks):
+            numbers = numbers_of(whole.chunks, pa.int64(), 0)
+            if numbers.min() > -LARGEST_INTEGER and numbers.max() < LARGEST_INTEGER:
+                return numbers
+    if compute.all(compute.less(chunks[:-1], chunks[1:])).as_py():
+        cells = objects([text for chunk in chunks.chunks for text in values_of(chunk)])
+        return Coded(cells, np.arange(len(cells), dtype=np.int32))
+    return column_of(chunks)
 
 
 def numbers_of(chunks: list[Any], kind: Any, gap: float, result: type | None = None) -> Numbers:

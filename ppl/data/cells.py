@@ -26,6 +26,8 @@ BAD = -math.inf
 GAP_SPELLINGS = frozenset({"", "na", "nan", "null", "n/a", "#n/a"})
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,15})(\.0*)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
+# Between line breaks: a gap, an integer, or text with space at an end.
+_NOT_PLAIN = re.compile(rf"\n(?:\s|(?<=\s\n)|(?:{'|'.join(GAP_SPELLINGS)}|{_INTEGER.pattern})\n)", re.IGNORECASE)
 _FEW = 100
 _TRUTH = {"false": False, "true": True}
 
@@ -61,7 +63,7 @@ def as_label(cell: Any, from_table: bool) -> Label | float:
 def each_cell(cells: Numbers, meaning: Callable[[Any], float]) -> Numbers:
     """`meaning` of every cell, worked out once for each distinct one."""
     if known := codes_of(cells):
-        return each_cell(known.cells, meaning).take(known.codes)
+        return each_cell(known.cells, meaning)[known.codes]
     if cells.dtype == "U1" and cells.size:
         codes = np.ascontiguousarray(cells).view(np.uint32).astype(np.intp)
         table = np.zeros(codes.max() + 1)
@@ -124,6 +126,14 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
         first = int(members[0])
         if is_whole and not ((cells < first).any() or (cells >= first + len(members)).any()):
             return np.subtract(cells, first, dtype=np.float64)
+    known = codes_of(cells)
+    if known and known.cells.size == len(members) > _FEW and tuple(known.cells.tolist()) == members:
+        return known.codes.astype(np.float64)
+    if cells.dtype.kind in "iu" and len(members) > _FEW and isinstance(members, tuple) and isinstance(members[0], int):
+        numbers = np.array(members)
+        if numbers.dtype.kind == "i" and (np.diff(numbers) > 0).all():
+            places = numbers.searchsorted(cells).clip(max=numbers.size - 1)
+            return np.where(numbers[places] == cells, places, BAD)
     exact: dict[Any, int] = {member: at for at, member in enumerate(members)}
 
     @cache
@@ -157,10 +167,19 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
     return np.array([position(cell) for cell in distinct.tolist()], dtype=np.float64)[inverse]
 
 
+def _are_plain_words(cells: list[Any]) -> bool:
+    """Whether each is text that is a label just as it stands."""
+    if set(map(type, cells)) != {str} or not (text := "\n".join(["", *cells, ""])).isascii():
+        return False
+    return not _NOT_PLAIN.search(text)
+
+
 def distinct_labels(cells: Numbers, from_table: bool) -> list[Label | float]:
     """In order of first appearance, without gaps. Numbers come sorted."""
     if known := codes_of(cells):
         cells = known.in_order()
+        if cells.size > _FEW and _are_plain_words(texts := cells.tolist()):
+            return list(dict.fromkeys(texts))
     items = dict.fromkeys(cells.tolist()) if cells.dtype.kind in "OU" else np.unique(cells).tolist()
     if cells.dtype.kind in "iub":
         return list(items)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -32,39 +32,68 @@ class Coded(NamedTuple):
         codes = places.astype(kind) if occurs.all() else (occurs.cumsum() - 1).astype(kind)[places]
         return Coded(cells[occurs], codes)
 
+    def respelt(self, texts: list[str]) -> Coded:
+        """With these in place of its cells. Those that are now equal share a code."""
+        numbers = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+        return Coded(objects(list(numbers)), np.array(list(map(numbers.get, texts)), self.codes.dtype)[self.codes])
+
     def in_order(self) -> Numbers:
         """The cells, as they first appear."""
-        stop = 4 * self.cells.size
-        while (firsts := np.unique(self.codes[:stop], return_index=True)[1]).size < self.cells.size:
-            stop *= 8
-        return np.asarray(self.cells[self.codes[np.sort(firsts)]])
+        firsts, done = np.full(self.cells.size, self.codes.size), 0
+        while done < self.codes.size and firsts.max(initial=0) == self.codes.size:
+            part = self.codes[done : 4 * (done + self.cells.size)]
+            np.minimum.at(firsts, part, np.arange(done, done + part.size))
+            done += part.size
+        return np.asarray(self.cells[firsts.argsort(kind="stable")])
 
 
 Column = Numbers | Coded
 
 
-class _Expanded(np.ndarray[Any, Any]):
-    """Objects that remember their codes. Any array that is made from this one has none."""
+class _CodedCells:
+    """Acts as the array of objects that the codes stand for, which is slow to make and so is made only if need be."""
 
-    coded: Coded | None = None
+    dtype, ndim = np.dtype(object), 1
+
+    def __init__(self, coded: Coded) -> None:
+        self.coded, self.size, self.shape = coded, coded.codes.size, coded.codes.shape
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.coded.cells[self.coded.codes[rows]]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Numbers:
+        return np.asarray(self[:], dtype)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self[:]
+
+    def __eq__(self, other: object) -> Any:
+        return self[:] == other
+
+    def __ne__(self, other: object) -> Any:
+        return self[:] != other
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self[:], name)
 
 
-def codes_of(cells: Numbers) -> Coded | None:
+def codes_of(cells: object) -> Coded | None:
     """Of cells that were expanded from codes, so that each distinct one need be looked at only once."""
-    return cells.coded if isinstance(cells, _Expanded) else None
+    return cells.coded if isinstance(cells, _CodedCells) else None
 
 
 def expanded(column: Column, rows: slice | Numbers | None = None) -> Numbers:
     known = column if isinstance(column, Coded) else codes_of(column)
-    if known is None or (rows is None and not isinstance(column, Coded)):
-        return np.asanyarray(column) if rows is None else np.asarray(column)[rows]
-    known = known if rows is None else Coded.of(known.cells, known.codes[rows])
-    cells = known.cells.take(known.codes)
-    if cells.dtype != object:
-        return cells
-    remembering = cells.view(_Expanded)
-    remembering.coded, remembering.flags.writeable = known, False
-    return remembering
+    if known is None:
+        return np.asarray(column) if rows is None else np.asarray(column)[rows]
+    if known.cells.dtype != object or (rows is not None and known.codes[rows].size < known.cells.size):
+        return np.asarray(known.cells[known.codes if rows is None else known.codes[rows]])
+    return cast(Numbers, _CodedCells(known if rows is None else Coded.of(known.cells, known.codes[rows])))
 
 
 def unread(count: int) -> Numbers:

@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ppl.data.cells import GAP_SPELLINGS
 from ppl.data.columns import Coded, Column, Columns, objects, unread
 from ppl.data.headers import ROWS_BEFORE_HEADER, Form, Wanted, header_among, stated_header
 from ppl.errors import DataError, counted
-from ppl.ir.operations import LARGEST_INTEGER, Numbers
+from ppl.ir.operations import Numbers
 from ppl.saving import unguarded
 
 _SEPARATORS = ",;\t|"
@@ -44,6 +44,8 @@ def read_delimited(content: bytes, name: str, wanted: Wanted, form: Form, allows
     """`content` is UTF-8."""
     if not content or content.isspace():
         raise DataError(f"{name} is empty")
+    # A cell may be a whole document.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(content), 2**31 - 1)))
     layout = _layout(content, name, wanted, form, allows_spaces)
     table = _read_long(content, name, layout, wanted, form) if len(content) > _LONG_FILE else None
     if table is None:
@@ -125,7 +127,8 @@ def _read_records(content: bytes, name: str, layout: _Layout, most: int | None =
 
 def _texts(column: Column) -> list[str]:
     cells = column.cells if isinstance(column, Coded) else column
-    return list(cells.tolist()) if cells.dtype == object else []
+    texts: list[str] = cells.tolist() if cells.dtype == object else []
+    return texts
 
 
 def _uses_decimal_comma(table: Columns, layout: _Layout, wanted: Wanted, form: Form) -> bool:
@@ -147,8 +150,8 @@ def _unguarded(column: Column) -> Column:
     texts = _texts(column)
     if "'" not in "".join(texts):
         return column
-    cells = objects(list(map(unguarded, texts)))
-    return column._replace(cells=cells) if isinstance(column, Coded) else cells
+    texts = list(map(unguarded, texts))
+    return column.respelt(texts) if isinstance(column, Coded) else objects(texts)
 
 
 def _read_long(content: bytes, name: str, layout: _Layout, wanted: Wanted, form: Form) -> Columns | None:
@@ -169,16 +172,22 @@ def _read_long(content: bytes, name: str, layout: _Layout, wanted: Wanted, form:
         return None
     first = next(iter(found.values()))
     count = len(first.codes if isinstance(first, Coded) else first)
-    if has_quotes and layout.skipped + count != content.count(b"\n") + (not content.endswith(b"\n")):
+    if has_quotes and layout.skipped + count != _count_lines(content) + (not content.endswith(b"\n")):
         return None
     blank = _blank_rows(content, layout, list(found.values()), count)
     if blank is None:
         return None
     columns = [(header, found.get(at, unread(count))) for at, header in enumerate(layout.header)]
-    table = Columns(name, columns, np.arange(count) + layout.skipped + 1, comma, blank)
+    table = Columns(name, columns, np.arange(layout.skipped + 1, layout.skipped + 1 + count), comma, blank)
     if "numbers" in kinds.values() and not is_all_text:
+        # Every number was read with the sample's mark.
         return table
     return table._replace(uses_decimal_comma=_uses_decimal_comma(table, layout, wanted, form))
+
+
+def _count_lines(content: bytes) -> int:
+    blocks = np.array_split(np.frombuffer(content, np.uint8), len(content) // _BLOCK_BYTES + 1)
+    return sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks)
 
 
 def _has_plain_quotes(content: bytes, separator: str) -> bool:
@@ -199,14 +208,15 @@ def _kind(header: str, sample: Column, wanted: Wanted) -> str:
     texts = _texts(sample)
     if wanted.has_numbers(header):
         return "labels" if any(text.strip().casefold() in ("true", "false") for text in texts) else "numbers"
-    return "serials" if len(set(texts)) > len(texts) / 2 and all(map(str.isdigit, texts)) else "labels"
+    is_rising = all(first < second for first, second in pairwise(texts))
+    return "serials" if is_rising or (len(set(texts)) > 0.9 * len(texts) and "".join(texts).isdigit()) else "labels"
 
 
 def _parsed(content: bytes, layout: _Layout, kinds: dict[int, str], comma: bool) -> dict[int, Column] | None:
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
-    from ppl.data.arrow import column_of
+    from ppl.data.arrow import column_of, serials_of
 
     types = {"numbers": pa.float64(), "serials": pa.string(), "labels": pa.dictionary(pa.int32(), pa.string())}
     width = len(layout.header)
@@ -235,19 +245,12 @@ def _parsed(content: bytes, layout: _Layout, kinds: dict[int, str], comma: bool)
     except pa.ArrowInvalid:
         return None
     found: dict[int, Column] = {}
+    has_spaces = b" " in content
     for at, kind in kinds.items():
         # Each is let go once it is converted.
-        chunks = parsed.pop(0)
-        with suppress(pa.ArrowInvalid):
-            # A code such as 007 must stay text.
-            if kind == "serials" and (whole := chunks.cast(pa.int64())).cast(pa.string()).equals(chunks):
-                numbers = np.asarray(column_of(whole))
-                if numbers.min() > -LARGEST_INTEGER and numbers.max() < LARGEST_INTEGER:
-                    found[at] = numbers
-                    continue
-        column = column_of(chunks)
-        if isinstance(column, Coded):
-            column = column._replace(cells=objects([text.lstrip(" ") for text in _texts(column)]))
+        column = serials_of(parsed.pop(0)) if kind == "serials" else column_of(parsed.pop(0), is_fresh=True)
+        if isinstance(column, Coded) and has_spaces and "\n " in "\n".join(["", *_texts(column)]):
+            column = column.respelt([text.lstrip(" ") for text in _texts(column)])
         found[at] = column
     return found
 
@@ -257,14 +260,13 @@ def _blank_rows(content: bytes, layout: _Layout, columns: list[Column], count: i
     rows = None
     for column in columns:
         if isinstance(column, Coded):
+            if all(map(str.strip, _texts(column))):
+                return np.zeros(0, dtype=np.int64)
             is_blank = np.array([not text.strip() for text in _texts(column)])
-            has_none = not is_blank.any()
-            mask = (
-                np.zeros(0, dtype=bool) if has_none else is_blank[column.codes if rows is None else column.codes[rows]]
-            )
+            mask = is_blank[column.codes if rows is None else column.codes[rows]]
         else:
             mask = np.isnan(column if rows is None else column[rows])
-        rows = np.flatnonzero(mask) if rows is None else rows[np.flatnonzero(mask)]
+        rows = np.flatnonzero(mask) if rows is None else rows[mask]
         if not rows.size:
             return rows
     assert rows is not None

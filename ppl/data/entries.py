@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -93,8 +93,8 @@ def is_nested(value: object) -> bool:
 
 def as_cells(values: Any) -> Numbers:
     """A flat column of any kind as numbers if it is all numbers, else as objects with None for each gap."""
-    if isinstance(values, np.ndarray) and codes_of(values):
-        return values
+    if codes_of(values):
+        return cast(Numbers, values)
     if np.ma.isMaskedArray(values):
         if values.dtype.kind == "f":
             return as_cells(values.filled(np.nan))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.compiler.program import Program, Variable
 from ppl.data.cells import as_positions, distinct_labels, each_cell, folded, is_gap
-from ppl.data.columns import Coded, Table, codes_of, expanded, objects
+from ppl.data.columns import Coded, Table, code_type, codes_of, expanded, objects
 from ppl.data.entries import Entry, Level, compound_cells
 from ppl.data.frames import frame_columns
 from ppl.data.ordering import ascending
@@ -29,16 +29,29 @@ def name_for(header: str, program: Program) -> str | None:
     if header in program.variables and header not in program.domains:
         return header
     base, bracket, subscripts = header.strip().partition("[")
-    if name := _only_match(header, [*program.variables, *program.domains]) or _only_match(header, program.variables):
+    if "folded names" not in program.memo:
+        program.memo["folded names"] = (
+            _by_folding([*program.variables, *program.domains]),
+            _by_folding(program.variables),
+        )
+    everything, variables = program.memo["folded names"]
+    if name := _only_match(header, everything) or _only_match(header, variables):
         return name
-    name = _only_match(base, program.variables)
+    name = _only_match(base, variables)
     return (
         name + bracket + subscripts if name and program.variables[name].axes and header.rstrip().endswith("]") else None
     )
 
 
-def _only_match(written: str, names: Iterable[str]) -> str | None:
-    close = [name for name in names if folded(name) == folded(written)]
+def _by_folding(names: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in names:
+        found.setdefault(folded(name), []).append(name)
+    return found
+
+
+def _only_match(written: str, names: dict[str, list[str]]) -> str | None:
+    close = names.get(folded(written), [])
     return written.strip() if written.strip() in close else close[0] if len(close) == 1 else None
 
 
@@ -49,7 +62,7 @@ def _match_headers(headers: list[str], program: Program) -> list[str | None]:
     keyed = {axis.domain.name for variable in variables for axis in variable.axes}
     for at, name in enumerate(names):
         if name and name in program.domains and name not in program.variables and name not in keyed:
-            meant = _only_match(name, program.variables)
+            meant = _only_match(name, _by_folding(program.variables))
             if meant and meant not in names:
                 names[at] = meant
             elif not program.domains[name].is_open:
@@ -176,9 +189,9 @@ class MatchedTable:
 
     def _levels(self, variable: Variable, rank: int) -> tuple[Level, ...]:
         """Of the first `rank` axes."""
-        count = len(self.table.rows)
+        count, axes = len(self.table.rows), variable.axes[:rank]
         levels, groups = [], np.zeros(count, dtype=np.int64)
-        for depth, axis in enumerate(variable.axes[:rank]):
+        for depth, axis in enumerate(axes):
             counts = np.ones(count, dtype=np.int64) if depth else np.array([count])
             column = self._key_column(axis)
             if column is None and depth < rank - 1:
@@ -188,9 +201,11 @@ class MatchedTable:
                 levels.append(Level(counts, keys=self.columns[column]))
             else:
                 levels.append(Level(counts, ranks=self._ranks(groups, column) if depth else None))
-            if column is not None and depth < rank - 1:
+            if column is not None and any(
+                later.is_ragged or not self._key_column(later) for later in axes[depth + 1 :]
+            ):
                 labels, _, codes = self._codes(column)
-                groups = np.unique(groups * (len(labels) + 1) + codes, return_inverse=True)[1]
+                groups = np.unique(groups * (len(labels) + 1) + codes, return_inverse=True)[1] if depth else codes
         return tuple(levels)
 
     def _codes(self, column: str) -> _Codes:
@@ -209,14 +224,19 @@ class MatchedTable:
 
     def _ranks(self, groups: Numbers, column: str | None) -> Numbers:
         """Each row's position among the distinct keys of its group."""
-        labels, do_ascend, codes = self._codes(column) if column else ([], True, np.arange(len(groups)))
-        for row in self.table.rows[codes == len(labels)][:1] if column else ():
+        if column is None:
+            sizes, ranks = np.bincount(groups), np.empty_like(groups)
+            # Narrow integers sort in linear time.
+            ranks[groups.astype(code_type(sizes.size)).argsort(kind="stable")] = ranks_within(sizes)
+            return ranks
+        labels, do_ascend, codes = self._codes(column)
+        for row in self.table.rows[codes == len(labels)][:1]:
             raise DataError(f"row {row} of {self.table.name} has no `{column}`, so its values have no place")
         pairs, first, inverse = np.unique(groups * (len(codes) + 1) + codes, return_index=True, return_inverse=True)
         order = np.lexsort((pairs if do_ascend else first, groups[first]))
         ranks = np.empty_like(order)
         ranks[order] = ranks_within(np.bincount(groups[first]))
-        if column and all(isinstance(label, int) for label in labels):
+        if all(isinstance(label, int) for label in labels):
             steps = np.diff(np.array(labels)[codes[first]])[np.diff(groups[first]) == 0]
             if np.unique(steps).size > 1:
                 self.uneven.add(column)
