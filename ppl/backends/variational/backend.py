@@ -1,0 +1,40 @@
+"""`variational`: independent factors, fitted by raising a lower bound on the evidence."""
+
+from __future__ import annotations
+
+from ppl.backends.protocol import Backend, Plan, Refusal, Request
+from ppl.errors import counted, listing
+from ppl.factors.graph import FactorGraph
+
+_USUAL_SWEEPS, _CELL_COST = 200, 20
+
+
+class Variational(Backend):
+    options = ("max_iter", "tol", "warmup", "restarts", "batch_size")
+
+    def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
+        from ppl.backends.approximate import without_predictions
+        from ppl.backends.variational.answer import MeanField
+        from ppl.backends.variational.climbing import Climber, Settings
+        from ppl.backends.variational.field import Field
+
+        settings, field = Settings.of(request.options), Field(without_predictions(graph))
+        climber = Climber(field, settings)
+
+        def steps() -> list[str]:
+            lines = [f"approximate: a lower bound is raised from {counted(climber.starts, 'start')}"]
+            if batches := climber.batches:
+                lines.append(f"first by passes through `{batches.plate}` in {batches.count:,} minibatches")
+            lines += [f"{listing(block.nodes, 20)}: {block.description}" for block in field.blocks]
+            return lines + [
+                f"`{array.name}`: drawn afterwards where no evidence depends on it" for array in field.graph.dropped
+            ]
+
+        return Plan(
+            lambda: MeanField(field, climber.run(request.seed), request.targets or (), request.seed),
+            _USUAL_SWEEPS * _CELL_COST * climber.cells * climber.starts,
+            steps,
+        )
+
+
+BACKEND = Variational()

@@ -1,0 +1,125 @@
+"""A whole run: starts, warm-up, sweeps until next to nothing is left to gain, and the checks on the outcome."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl import progress
+from ppl.backends.gains import gain_left
+from ppl.backends.options import fraction, whole_number
+from ppl.backends.variational.families import Simplexes
+from ppl.backends.variational.field import Field
+from ppl.backends.variational.minibatches import Minibatches
+from ppl.backends.variational.normal import Normals
+from ppl.backends.variational.starts import put_in_order, start
+from ppl.backends.variational.sweeps import sweep
+from ppl.backends.variational.tokens import Tokens
+from ppl.errors import Intractable, NotConverged
+
+MOST_SWEEPS = 2000
+_WARM_SWEEPS, _WARM_PASSES, _TRIAL_SWEEPS = 60, 6, 30
+# The most cells that a model may have to get this many starts.
+_STARTS = ((5e4, 5), (3e5, 3))
+
+
+class Settings(NamedTuple):
+    max_iter: int | None = None
+    tol: float | None = None
+    warmup: int | None = None
+    restarts: int | None = None
+    batch_size: int | None = None
+
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> Settings:
+        return Settings(
+            whole_number(options, "max_iter"),
+            fraction(options, "tol", 0) if "tol" in options else None,
+            whole_number(options, "warmup", least=0),
+            whole_number(options, "restarts"),
+            whole_number(options, "batch_size"),
+        )
+
+
+class Climb(NamedTuple):
+    trace: list[float]
+    has_converged: bool
+
+
+def has_settled(trace: list[float], allowance: float) -> bool:
+    """Twice running, since a slow climb can hide behind the end of a quick one."""
+    return gain_left(trace) <= allowance and gain_left(trace[:-1]) <= 10 * allowance
+
+
+class Climber:
+    def __init__(self, field: Field, settings: Settings) -> None:
+        self.field, self.settings = field, settings
+        self.batches = Minibatches(field, settings.batch_size) if settings.batch_size else None
+        tokens = [block for block in field.blocks if isinstance(block, Tokens)]
+        nodes = (node for block in field.blocks if block not in tokens for node in block.nodes)
+        count = max(1, sum(int(field.graph.unknown(node.stored).sum()) for node in nodes))
+        self.allowance = count * (1e-9 * min(count, 1e4) if settings.tol is None else settings.tol)
+        self.cells = count + sum(block.repeats.size * block.width for block in tokens) + 2000 * len(field.summands)
+        self.has_modes = (
+            bool(field.finite) or sum(isinstance(block, Normals) and block.is_symmetric for block in field.blocks) > 1
+        )
+        usual = next((starts for most, starts in _STARTS if self.cells <= most), 1) if self.has_modes else 1
+        self.starts = settings.restarts or usual
+
+    def warm_up(self, rng: np.random.Generator, learn: Callable[[], None] | None = None) -> None:
+        """`learn` moves whatever is pinned."""
+        field, state, sweeps = self.field, self.field.state, self.settings.warmup
+        start(field, rng)
+        if learn:
+            learn()
+        has_simplex = any(isinstance(block, Simplexes) for block in field.blocks)
+        state.is_warming = True
+        sweep(field, field.continuous)
+        put_in_order(field, rng)
+        if self.batches:
+            self.batches.run(_WARM_PASSES if sweeps is None else sweeps, rng)
+        else:
+            sweeps = _WARM_SWEEPS * bool(has_simplex and field.finite) if sweeps is None else sweeps
+            for done in range(sweeps):
+                sweep(field, [*field.finite, *field.continuous])
+                if learn:
+                    learn()
+                progress.report("warming up", done / sweeps)
+        sweep(field, field.finite)
+        state.is_warming = False
+
+    def climb(self, limit: int, so_far: Climb | None = None) -> Climb:
+        trace = list(so_far.trace) if so_far else []
+        while len(trace) < limit and not has_settled(trace, self.allowance):
+            sweep(self.field)
+            trace.append(self.field.bound())
+            if not math.isfinite(trace[-1]):
+                return Climb(trace, False)
+            progress.report("raising the bound", len(trace) / limit)
+        return Climb(trace, has_settled(trace, self.allowance))
+
+    def run(self, seed: int | None) -> Climb:
+        """Every start gets a few sweeps, and the best goes on. The field is left at its end."""
+        state, best, saved = self.field.state, Climb([-math.inf], False), None
+        limit = self.settings.max_iter or MOST_SWEEPS
+        for rng in np.random.default_rng(seed).spawn(self.starts):
+            self.warm_up(rng)
+            found = self.climb(min(limit, _TRIAL_SWEEPS))
+            if best.trace[-1] < found.trace[-1] < math.inf:
+                best, saved = found, state.saved()
+        if saved is None:
+            raise NotConverged(
+                "`variational` found no start with a finite bound",
+                help="hard constraints may leave independent factors no room: raise `restarts`, or use another method",
+            )
+        state.restore(saved)
+        best = self.climb(limit, best)
+        if put_in_order(self.field, rng):
+            best = self.climb(limit)
+        for block in self.field.blocks:
+            if isinstance(block, Normals) and (fault := block.fault(state)):
+                raise Intractable(fault, help="give it a proper prior of a sensible width, or data that bears on it")
+        return best

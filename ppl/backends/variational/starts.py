@@ -1,0 +1,95 @@
+"""Where a climb starts. Interchangeable components must be told apart, and hard constraints met."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ppl.backends.variational.expectation import FLOOR
+from ppl.backends.variational.field import Field
+from ppl.backends.variational.finite import Finite
+from ppl.backends.variational.sweeps import sweep
+from ppl.backends.variational.tokens import Tokens
+from ppl.ir.operations import Numbers
+
+# What an impossible case counts for in successive sweeps, until none has any chance.
+_FLOORS = -np.geomspace(1, 1e6, 30)
+_LLOYD_STEPS, _SEEDING_TRIALS, _MOST_CLUSTERED = 5, 4, 20_000
+
+
+def start(field: Field, rng: np.random.Generator) -> None:
+    state = field.state
+    for block in field.blocks:
+        block.start(state, rng)
+    for block in field.finite:
+        features, width = _features(field, block), block.width
+        if features is not None:
+            block.assign(state, np.eye(width)[_clusters(features, width, rng)])
+    guarded = [summand for summand in field.summands if FLOOR in summand.term.arrays]
+    for floor in _FLOORS:
+        if all(summand.total() > -math.inf for summand in guarded):
+            break
+        state.values[FLOOR] = np.array([floor])
+        sweep(field)
+        state.values[FLOOR] = np.array([-math.inf])
+
+
+def _features(field: Field, block: Finite | Tokens) -> Numbers | None:
+    """The numbers that are observed of each element of a wholly unknown label, if it picks among unknowns."""
+    graph, label = field.graph, block.nodes[-1]
+    count, columns = graph.store.count(label.axes), []
+    for node in graph.program.nodes if label.axes and graph.unknown(label.stored).all() else ():
+        factor = graph.program.factor_of.get(node.stored)
+        if not factor or label.stored not in factor.term.arrays or (node.domain and len(node.axes) == len(label.axes)):
+            continue
+        leading = zip(label.axes, node.axes)
+        is_aligned = len(node.axes) >= len(label.axes) and all(a.domain.same_as(b.domain) for a, b in leading)
+        if is_aligned and not any(axis.is_ragged for axis in node.axes[len(label.axes) :]):
+            values = graph.store.values(node.stored).reshape(count, -1)
+            seen = np.maximum((~np.isnan(values)).sum(axis=0), 1)
+            values = np.nan_to_num(values - np.nansum(values, axis=0) / seen)
+            spread = np.sqrt((values**2).mean(axis=0))
+            columns += [values[:, spread > 0] / spread[spread > 0]] * bool(spread.any())
+    return np.concatenate(columns, axis=1) if columns else None
+
+
+def _clusters(features: Numbers, count: int, rng: np.random.Generator) -> Numbers:
+    """By k-means, from seeds that are far apart."""
+
+    def distances(rows: Numbers, centres: Numbers) -> Numbers:
+        return np.asarray(
+            np.maximum((rows**2).sum(axis=1)[:, None] - 2 * rows @ centres.T + (centres**2).sum(axis=1), 0)
+        )
+
+    rows = features[rng.permutation(len(features))[:_MOST_CLUSTERED]]
+    centres = rows[:1]
+    nearest = distances(rows, centres)[:, 0] + 1e-12
+    while len(centres) < count:
+        trials = rows[rng.choice(len(rows), _SEEDING_TRIALS, p=nearest / nearest.sum())]
+        outcomes = np.minimum(nearest[:, None], distances(rows, trials) + 1e-12)
+        best = outcomes.sum(axis=0).argmin()
+        centres, nearest = np.vstack([centres, trials[best]]), outcomes[:, best]
+    for _ in range(_LLOYD_STEPS):
+        members = np.eye(count)[distances(rows, centres).argmin(axis=1)]
+        sizes = members.sum(axis=0)[:, None]
+        centres = np.where(sizes > 0, members.T @ rows / np.maximum(sizes, 1), centres)
+    return np.asarray(distances(features, centres).argmin(axis=1))
+
+
+def put_in_order(field: Field, rng: np.random.Generator) -> bool:
+    """Renames the components of a mixture whose `ordered` node does not ascend. Gives whether it did."""
+    state = field.state
+    for node in (node for node in field.latents if node.is_ordered and len(node.axes) == 1):
+        moments = field.block_of[node].estimate(state, node).moments
+        order = np.argsort(moments[0] if moments else [], kind="stable")
+        labels = [block for block in field.finite if block.width == order.size]
+        if labels and (np.diff(order) < 0).any():
+            for block, probs in [(block, block.probs(state)) for block in labels]:
+                block.assign(state, probs[:, order])
+            for other in field.continuous:
+                other.start(state, rng)
+            for _ in range(_LLOYD_STEPS):
+                sweep(field, field.continuous)
+            return True
+    return False
