@@ -3,13 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ppl.data.reading import read
-from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
-from ppl.model import Model, load, parse
-from ppl.results.marginal import Joint, Marginal
-from ppl.results.posterior import Assignment, Posterior
-from ppl.results.predictions import Predictions
-from ppl.storage.files import reopen
+from ppl.garbage import without_collection
+
+with without_collection():
+    from ppl.data.reading import read
+    from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
+    from ppl.model import Model, load, parse
+    from ppl.results.marginal import Joint, Marginal
+    from ppl.results.posterior import Assignment, Posterior
+    from ppl.results.predictions import Predictions
+    from ppl.storage.files import reopen
 
 if TYPE_CHECKING:
     from ppl.pictures.plotting import plot

@@ -15,7 +15,7 @@ from ppl.cli.repl.arguments import assignments_in, files_in, items_in, key_of, o
 from ppl.cli.repl.draft import subject
 from ppl.cli.repl.session import Session, State
 from ppl.data.sources import Supplied
-from ppl.errors import did_you_mean, listing
+from ppl.errors import counted, did_you_mean, listing
 from ppl.ir import tree
 from ppl.questions.asking import Question
 from ppl.syntax.parser import parse_event
@@ -63,7 +63,18 @@ def data(session: Session, text: str) -> None:
                 raise ppl.DataError(f"there is no file {path}")
         session.change(files=kept + new)
         return screen.note("attached; it is read once there is a model")
-    given = supplied(replace(state, files=new, values={}))
+    try:
+        given = supplied(replace(state, files=new, values={}))
+    except ppl.DataError:
+        from ppl.learning.jobs import job_of
+
+        cases = job_of(session.compilations, replace(state, files=kept + new).call).cases
+        if cases is None:
+            raise
+        session.change(files=kept + new, sample=None)
+        return screen.note(
+            f"attached {counted(len(cases), 'independent case')}, which are for `:fit` and not for queries"
+        )
     try:
         if kept:
             supplied(replace(state, files=kept + new))

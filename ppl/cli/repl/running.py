@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 import threading
@@ -10,6 +11,7 @@ from _thread import interrupt_main
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from itertools import groupby
 from types import FrameType
 
@@ -22,11 +24,14 @@ from ppl.cli.repl.draft import Draft, Entry, entries_of
 from ppl.cli.repl.reading import Input, first_word, inputs
 from ppl.cli.repl.session import Session, uncompiled
 from ppl.errors import Source, within_limits
+from ppl.garbage import without_collection
 from ppl.questions import queries
 from ppl.questions.asking import Call
 from ppl.syntax.parser import parse_query
 
 _WARM_UP = "node a ~ Bernoulli(0.5); node b: {x, y} ~ Categorical(match a { true -> [0.5, 0.5]; _ -> [0.1, 0.9] })"
+# A model with more will need machine code, whose loader can be imported while its query is typed.
+_FEW_NAMES, _NATIVE = 10, "ppl.native.machine"
 
 
 def repl(opening: Sequence[str] = ()) -> int:
@@ -118,8 +123,11 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def _converse(session: Session) -> int:
-    from ppl.cli.repl.terminal import Terminal
+    with without_collection():
+        from ppl.cli.repl.terminal import Terminal
 
+        # All this lasts to the end, and a pass of the collector over it would take longer than a query.
+        gc.freeze()
     warming = threading.Thread(target=_warm_up, daemon=True)
     terminal = Terminal(session, warming.start)
     screen.note(f"ppl {ppl.__version__}. Type a statement or P(...); `:help` says more, and Ctrl-D leaves.")
@@ -138,6 +146,8 @@ def _converse(session: Session) -> int:
                     session.editing, retry = replaced if batch[0].is_statement else None, text
                     break
                 replaced = None
+            if len(session.state.draft.subjects) > _FEW_NAMES and _NATIVE not in sys.modules:
+                threading.Thread(target=import_module, args=[_NATIVE], daemon=True).start()
         except KeyboardInterrupt:
             session.state = uncompiled(session.state)
             screen.note("\ninterrupted; nothing is lost")
