@@ -25,7 +25,7 @@ _NEW_WORD = re.compile(r"(?:^|(?<=[\W_]))\w")
 
 
 def statements_of(network: Network) -> tuple[tree.Statement, ...]:
-    builder = _Builder(network)
+    builder = Builder(network)
     declarations = [builder.node(node) for node in network.nodes.values()]
     factors = [tree.FactorStatement(builder.table(table, table.scope), span=table.span) for table in network.factors]
     observations = [builder.observe(network.nodes[name], at) for name, at in network.evidence.items()]
@@ -49,7 +49,7 @@ def _key(states: States) -> object:
     return states if isinstance(states, range) else tuple(map(repr, states))
 
 
-class _Builder:
+class Builder:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._uses = Counter(_key(node.states) for node in network.nodes.values())

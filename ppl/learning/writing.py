@@ -39,7 +39,7 @@ def with_values(statements: tuple[tree.Statement, ...], values: Values, store: S
         return tree.Declaration(kind, name, subscripts, annotation, value, law, span=statement.span)
 
     body = tuple(map(rewritten, statements))
-    return (*_open_domains([variables[name] for name in values], store), *tables, *body)
+    return (*open_domains([variables[name] for name in values], store), *tables, *body)
 
 
 def literal_of(numbers: Any, span: Span) -> tree.Expr:
@@ -50,8 +50,8 @@ def literal_of(numbers: Any, span: Span) -> tree.Expr:
     return tree.Unary("-", size, span=span) if numbers < 0 else size
 
 
-def _open_domains(params: list[Variable], store: Store) -> list[tree.Statement]:
-    found: dict[str, tree.Statement] = {}
+def open_domains(params: list[Variable], store: Store) -> list[tree.DomainStatement]:
+    found: dict[str, tree.DomainStatement] = {}
     for param in params:
         for domain in (axis.domain for axis in param.axes):
             if domain.is_open and domain.name and domain.name not in found:

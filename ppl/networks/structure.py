@@ -56,6 +56,28 @@ class Structure:
         own[self.child[conditional]] = conditional
         return own
 
+    @cached_property
+    def strides(self) -> Numbers:
+        """For each of `members`, how far apart its values lie in its table."""
+        strides, widths = np.ones(self.members.size, dtype=np.int64), np.diff(self.starts)
+        for back in range(2, int(widths.max(initial=0)) + 1):
+            at = self.starts[1:][widths >= back] - back
+            strides[at] = strides[at + 1] * self.sizes[self.members[at + 1]]
+        return strides
+
+    @cached_property
+    def cells(self) -> Numbers:
+        """Of each table."""
+        return self.cell_at(self.sizes - 1) + 1
+
+    def cell_at(self, positions: Numbers) -> Numbers:
+        """The place in each table of the cell where the variables have these positions."""
+        return np.diff(starts_of(self.strides * positions[self.members])[self.starts])
+
+    def reads(self, mask: Numbers) -> Numbers:
+        """Which tables are over some variable that is masked."""
+        return np.asarray(np.diff(starts_of(mask[self.members])[self.starts]) > 0)
+
     def scope(self, table: int) -> Numbers:
         return self.members[self.starts[table] : self.starts[table + 1]]
 

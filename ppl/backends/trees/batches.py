@@ -12,12 +12,11 @@ import numpy as np
 from ppl import progress
 from ppl.backends.trees import abreast
 from ppl.backends.trees.answer import Solver
-from ppl.backends.trees.kernels import cases as kernel
 from ppl.backends.trees.kernels import records as r
 from ppl.backends.trees.planning import Asked, Tree, search
-from ppl.backends.trees.running import normalise, record_of, room_sizes
+from ppl.backends.trees.running import normalise
+from ppl.backends.trees.workers import Route, Worker
 from ppl.ir.operations import Numbers
-from ppl.native.kernel import address_of
 from ppl.networks.structure import UNKNOWN
 
 _ROWS_WORTH_A_THREAD = 500
@@ -69,12 +68,14 @@ def _in_turn(
     is_heavy = len(cases) * widest.cost > 1e7
     threads = min(solver.threads or os.cpu_count() or 1, len(cases) if is_heavy else len(cases) // _ROWS_WORTH_A_THREAD)
     threads = max(1, min(threads, int(solver.most_bytes // (2 * widest.bytes + 1))))
-    cuts = np.linspace(0, len(cases), threads + 1).astype(int).tolist()
-    workers = [_Worker(solver, widest, asked, columns, cases, results, *ends) for ends in pairwise(cuts)]
+    network, cuts = solver.network, np.linspace(0, len(cases), threads + 1).astype(int).tolist()
+    workers = [Worker(Route.along(widest), asked, columns, network.evidence) for _ in range(threads)]
+    for worker, (first, stop) in zip(workers, pairwise(cuts)):
+        worker.take(network.potentials(), cases[first:stop], totals[first:stop], results[first:stop])
     with ThreadPoolExecutor(threads) as pool:
-        while busy := [worker for worker in workers if worker.row < worker.stop]:
-            list((pool.map if len(busy) > 1 else map)(lambda worker: worker.advance(totals), busy))
-            progress.report("predicting", 1 - sum(worker.stop - worker.row for worker in workers) / len(cases))
+        while busy := [worker for worker in workers if worker.rows_left]:
+            list((pool.map if len(busy) > 1 else map)(Worker.advance, busy))
+            progress.report("predicting", 1 - sum(worker.rows_left for worker in workers) / len(cases))
     return totals, results
 
 
@@ -84,44 +85,3 @@ def _distinct(cases: Numbers, sizes: Numbers) -> tuple[Numbers, Numbers | slice]
         return cases, slice(None)
     _, firsts, which = np.unique((cases + 1) @ np.cumprod(np.append(1, sizes + 1))[:-1], True, True)
     return cases[firsts], which
-
-
-class _Worker:
-    """One thread's rows and memory, which grows to fit the largest tree that it meets."""
-
-    def __init__(
-        self,
-        solver: Solver,
-        widest: Tree,
-        asked: Asked,
-        columns: Numbers,
-        cases: Numbers,
-        results: Numbers,
-        first: int,
-        stop: int,
-    ) -> None:
-        self.row, self.stop, self._evidence = first, stop, solver.network.evidence.copy()
-        # No clique of a row's tree is wider than that of the same variable in the widest.
-        self._tree, self._potentials = Tree(widest.structure, asked, widest.buffer.size), solver.network.potentials()
-        places = [address_of(cases), address_of(columns), columns.size, address_of(widest.order), widest.order.size]
-        places += [record_of(self._potentials, in_logs) for in_logs in (False, True)]
-        self._batch = np.array([*places, address_of(results), results.shape[1], *[0] * (r.BLOCK_CELLS + 1 - r.LARGEST)])
-        self._buckets = widest.header[r.BUCKETS]
-        self._make_room()
-
-    def _make_room(self) -> None:
-        header = [0] * r.HEADER
-        header[r.BUCKETS], header[r.LARGEST : r.BLOCK_CELLS + 1] = self._buckets, self._batch[kernel.ROOM :].tolist()
-        work, room, expanded = room_sizes(header)
-        self._memory = np.empty(work + room)
-        start = address_of(self._memory)
-        self._run = np.array([self._tree.address, 0, address_of(self._evidence), start, 0, expanded])
-        self._room = start + 8 * work
-
-    def advance(self, totals: Numbers) -> None:
-        reached = int(kernel.run_cases(self._run, self._room, self._batch, self.row, self.stop, totals))
-        if reached == self.row:
-            needs = self._tree.buffer[r.LARGEST : r.BLOCK_CELLS + 1]
-            self._batch[kernel.ROOM :] = np.maximum(self._batch[kernel.ROOM :], needs + needs // 2)
-            self._make_room()
-        self.row = reached

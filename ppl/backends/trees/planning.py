@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Asked:
     """Joint distributions, one for each row of each of `scopes`.
 
     `seeds` masks more variables that the answer must cover; if it `maximises`, those whose best values are wanted.
+    If they `are_tables`, the scopes are the structure's own, and the result for a table that is pruned is 0.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Asked:
         scopes: Sequence[Numbers] = (),
         seeds: Numbers | None = None,
         maximises: bool = False,
+        are_tables: bool = False,
     ) -> None:
         self.members = joined([scope.ravel() for scope in scopes])
         self.starts = starts_of(joined([np.full(len(scope), scope.shape[1]) for scope in scopes]))
@@ -49,13 +52,14 @@ class Asked:
         # If the first rows are the elements of whole nodes, in order: those nodes.
         self.nodes: Sequence[Variable] = ()
         self.memo: Memo = {}
-        self.record = np.array([cells.size, *places, 0 if self.seeds is None else address_of(self.seeds), maximises])
+        places.append(0 if self.seeds is None else address_of(self.seeds))
+        self.record, self.are_tables = np.array([cells.size, *places, maximises, are_tables]), are_tables
         self.address = address_of(self.record)
 
     @cached_property
     def key(self) -> tuple[object, ...]:
         seeds = None if self.seeds is None else np.packbits(self.seeds).tobytes()
-        return self.members.tobytes(), self.starts.tobytes(), seeds, self.maximises
+        return self.members.tobytes(), self.starts.tobytes(), seeds, self.maximises, self.are_tables
 
 
 def every_marginal(structure: Structure) -> Asked:
@@ -63,6 +67,16 @@ def every_marginal(structure: Structure) -> Asked:
         structure.memo["every marginal"] = Asked(structure, [np.arange(structure.sizes.size)[:, None]])
     asked: Asked = structure.memo["every marginal"]
     return asked
+
+
+def every_table(structure: Structure) -> Asked:
+    widths = np.diff(structure.starts)
+    cuts = np.flatnonzero(np.diff(widths, prepend=-1, append=-1)).tolist()
+    runs = [
+        structure.members[structure.starts[first] : structure.starts[stop]].reshape(stop - first, widths[first])
+        for first, stop in pairwise(cuts)
+    ]
+    return Asked(structure, runs, are_tables=True)
 
 
 def record_of(structure: Structure) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ppl
 from ppl.cli import commands, output
+from ppl.cli.inputs import add_reading_options
 from ppl.formats import files
 
 if TYPE_CHECKING:
     from ppl.learning.result import Fit
+    from ppl.questions.asking import Call
 
 # Besides those that other commands have too.
-_OPTIONS = ("restarts",)
+_OPTIONS = ("weights", "smoothing", "strength")
 _RESULT_SUFFIXES = (".json", ".csv", ".txt")
 
 
@@ -27,39 +29,66 @@ def add_command(chooser: Any) -> None:
     summary = "estimate a model's parameters from data"
     parser = chooser.add_parser("fit", help=summary, description=summary.capitalize() + ".")
     parser.set_defaults(command=fit)
+    add_data_options(parser)
+    add = parser.add_argument
+    add("--smoothing", type=_smoothing, metavar="HOW", help="of tables: dirichlet, bdeu, none, or a count to add")
+    add("--strength", type=float, metavar="X", help="dirichlet's count for each cell (0.5), or bdeu's for a table (1)")
+    add(
+        "--method",
+        default="auto",
+        metavar="M",
+        help="how to infer the hidden nodes; for a field, exact or pseudo-likelihood",
+    )
+    add("--max-iter", type=int, metavar="N", help="default 1000")
+    add("--tol", type=float, metavar="X", help="the gain in log likelihood that may be left (default 1e-8)")
+    add("--restarts", type=int, metavar="N", help="how many starts to try")
+    add("--seed", type=int, metavar="N")
+    add("--all", action="store_true", help="show every number")
+    add("--json", action="store_true", help="write JSON instead of a table")
+    add("--out", dest="result", metavar="FILE", help="the fitted model, as .pgm or another format; or .json or .csv")
+
+
+def add_data_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a .pgm file, another tool's file, or the name of a library model")
     add("table", nargs="?", metavar="DATA", help="a data file, as with --data")
     add("--data", action="append", default=[], metavar="FILE", help="a data file; may repeat")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="one more value, such as a start")
     add("--ignore-unknown", action="store_true", help="skip data that names nothing in the model")
-    add("--method", default="auto", metavar="M", help="how to infer the hidden nodes")
-    add("--max-iter", type=int, metavar="N", help="default 1000")
-    add("--tol", type=float, metavar="X", help="the gain in log likelihood that may be left (default 1e-8)")
-    add("--restarts", type=int, metavar="N", help="how many starts to try")
-    add("--seed", type=int, metavar="N")
+    add("--weights", metavar="COLUMN", help="the column that says how many times each row counts")
+    add("--max-memory", type=float, metavar="GB", help="for exact inference")
     add("--threads", type=int, metavar="N")
-    add("--all", action="store_true", help="show every number")
-    add("--json", action="store_true", help="write JSON instead of a table")
-    add("--out", dest="result", metavar="FILE", help="the fitted model, as .pgm or another format; or .json or .csv")
+    add_reading_options(parser)
+
+
+def _smoothing(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def call_of(options: Namespace) -> Call:
+    options.data += [options.table] if options.table else []
+    own = {name: value for name in _OPTIONS if (value := getattr(options, name, None)) is not None}
+    call = commands.call_of(options)
+    return replace(call, options={**call.options, **own})
 
 
 def fit(options: Namespace) -> None:
     from ppl.learning.fitting import fit as fitted
 
-    options.data += [options.table] if options.table else []
     is_model = bool(options.result) and Path(options.result).suffix.lower() not in _RESULT_SUFFIXES
     options.out = None if is_model else options.result
     commands.check_out(options)
     if is_model:
         files.check_extension(Path(options.result))
-        for given in (options.model, *options.data):
+        for given in (options.model, options.table or options.model, *options.data):
             if os.path.isfile(given) and os.path.isfile(options.result) and os.path.samefile(given, options.result):
                 raise ppl.Error(f"`--out` would overwrite {given}, which is an input", help="write to another file")
-    model, call = ppl.load(options.model), commands.call_of(options)
-    own = {name: getattr(options, name) for name in _OPTIONS if getattr(options, name) is not None}
+    model, call = ppl.load(options.model), call_of(options)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        found = fitted(model.compilations, replace(call, options={**call.options, **own}), model.rewritten)
+        found = fitted(model.compilations, call, model.rewritten)
     if is_model:
         found.model.save(options.result)
     output.write(options, _Shown(found))

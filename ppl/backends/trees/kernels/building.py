@@ -40,7 +40,7 @@ def prune(tree: Ints, evidence: Ints) -> None:
         rank[variable] = r.PRUNED
         if evidence[variable] >= 0 or own_table[variable] < 0 or (asked[r.SEEDS] and ints_at(asked[r.SEEDS])[variable]):
             count = _keep(rank, pending, count, variable)
-    for at in range(ints_at(asked[r.QUERY_STARTS])[asked[r.QUERIES]]):
+    for at in range(0 if asked[r.ARE_TABLES] else ints_at(asked[r.QUERY_STARTS])[asked[r.QUERIES]]):
         count = _keep(rank, pending, count, ints_at(asked[r.QUERY_MEMBERS])[at])
     for table in range(structure[r.TABLES]):
         for at in range(starts[table], starts[table + 1] if child[table] < 0 else 0):
@@ -124,8 +124,9 @@ def build(tree: Ints, order: Ints, length: int) -> bool:
         if is_active(tree, table):
             _file(tree, members, starts[table], starts[table + 1], table, r.FIRST_TABLE, r.NEXT_TABLE, r.FIRST_CONSTANT)
     for query in range(asked[r.QUERIES]):
-        first, stop = query_starts[query], query_starts[query + 1]
-        _file(tree, query_members, first, stop, query, r.FIRST_QUERY, r.NEXT_QUERY, r.FIRST_SETTLED)
+        if not asked[r.ARE_TABLES] or is_active(tree, query):
+            first, stop = query_starts[query], query_starts[query + 1]
+            _file(tree, query_members, first, stop, query, r.FIRST_QUERY, r.NEXT_QUERY, r.FIRST_SETTLED)
     cliques, clique_starts, size = part(tree, r.CLIQUES), part(tree, r.CLIQUE_STARTS), part(tree, r.SIZE)
     messages, wanted = part(tree, r.MESSAGE_STARTS), part(tree, r.WANTED)
     total, largest, stored, spare, room, longest = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0

@@ -8,12 +8,13 @@ from ppl.backends.trees.kernels import records as r
 from ppl.backends.trees.kernels.building import build, lay_out, prune
 from ppl.backends.trees.kernels.passes import collect, distribute
 from ppl.native.kernel import Kernel
-from ppl.native.pointers import Doubles, Ints, helper, ints_at
+from ppl.native.pointers import Doubles, Ints, doubles_at, helper, ints_at
 
-# A batch is a record. Row `k` of CASES has a position, or -1, for each variable of COLUMNS. What follows it is how
-# much room a run has, in the order of a tree's header.
-CASES, COLUMNS, WIDTH, ORDER, LENGTH, WEIGHTS, LOGS, RESULTS, RESULT_CELLS, ROOM = range(10)
-_CELLS_AT_ONCE = 1 << 24
+# A batch is a record. Row `k` of CASES has a position, or -1, for each variable of COLUMNS. Its results lie `k` times
+# RESULT_CELLS from RESULTS, and count ROW_WEIGHTS[k] times if there are any. From ROOM on is how much room a run has,
+# in the order of a tree's header.
+CASES, COLUMNS, WIDTH, ORDER, LENGTH, WEIGHTS, LOGS, RESULTS, RESULT_CELLS, ROW_WEIGHTS, ROOM = range(11)
+_CELLS_AT_ONCE, _BEYOND_ANY_ROOM = 1 << 24, 1 << 60
 
 
 @helper
@@ -37,7 +38,8 @@ def run_cases(run: Ints, room: int, batch: Ints, first: int, stop: int, totals: 
             evidence[columns[at]] = position
         if not is_alike:
             prune(tree, evidence)
-            build(tree, ints_at(batch[ORDER]), batch[LENGTH])
+            if not build(tree, ints_at(batch[ORDER]), batch[LENGTH]):
+                tree[r.LARGEST] = _BEYOND_ANY_ROOM
         if cells > _CELLS_AT_ONCE or not _fits(tree, batch):
             return row
         cells += tree[r.TOTAL_CELLS] + 50 * tree[r.BUCKETS] + batch[WIDTH]
@@ -47,6 +49,7 @@ def run_cases(run: Ints, room: int, batch: Ints, first: int, stop: int, totals: 
             totals[row] = collect(run, room, 0, tree[r.BUCKETS], 0, 1)
             if not math.isnan(totals[row]):
                 break
-        if totals[row] > -math.inf:
-            distribute(run, room, 0, tree[r.BUCKETS], 0, 1)
+        weight = doubles_at(batch[ROW_WEIGHTS])[row] if batch[ROW_WEIGHTS] else 1.0
+        if totals[row] > -math.inf and weight > 0:
+            distribute(run, room, 0, tree[r.BUCKETS], 0, 1, weight)
     return stop

@@ -226,27 +226,27 @@ def _spread_share(run: Ints, room: int, bucket: int, share: int, shares: int) ->
 
 
 @helper
-def _begin_spreading(run: Ints) -> None:
+def _begin_spreading(run: Ints, weight: float) -> None:
     """A query that the evidence settles is certain, and so is the empty separator of a root."""
     tree, certain = ints_at(run[r.TREE]), run[r.WORK] + 8 * r.PART_TOPS
     asked, query = ints_at(tree[r.ASKED]), tree[r.FIRST_SETTLED]
     starts = ints_at(asked[r.QUERY_STARTS])
     while query >= 0:
         offset = offset_at_evidence(run, ints_at(asked[r.QUERY_MEMBERS]), starts[query], starts[query + 1])
-        doubles_at(run[r.RESULTS])[ints_at(asked[r.RESULT_OFFSETS])[query] + offset] = 1.0
+        doubles_at(run[r.RESULTS])[ints_at(asked[r.RESULT_OFFSETS])[query] + offset] += weight
         query = part(tree, r.NEXT_QUERY)[query]
-    doubles_at(certain)[0] = 1.0
+    doubles_at(certain)[0] = weight
     for bucket in range(tree[r.BUCKETS]):
         if width_of(tree, bucket) == 1:
             _divide(run, bucket, certain, 0, 1)
 
 
 @helper
-def distribute(run: Ints, room: int, first: int, stop: int, share: int, shares: int) -> None:
-    """From the last of these buckets to the first, adding to results that start at 0. It uses the messages up."""
+def distribute(run: Ints, room: int, first: int, stop: int, share: int, shares: int, weight: float) -> None:
+    """From the last of these buckets to the first, adding `weight` times each result. It uses the messages up."""
     tree = ints_at(run[r.TREE])
     if stop == tree[r.BUCKETS] and shares == 1:
-        _begin_spreading(run)
+        _begin_spreading(run, weight)
     for bucket in range(stop - 1, first - 1, -1):
         if part(tree, r.WANTED)[bucket]:
             _spread_share(run, room, bucket, share, shares)
@@ -259,5 +259,5 @@ UP, DOWN, BOTH = 1, 2, 3
 def propagate(run: Ints, room: int, ways: int, first: int, stop: int, share: int, shares: int) -> float:
     total = collect(run, room, first, stop, share, shares) if ways & UP else 0.0
     if ways & DOWN and total > -math.inf:
-        distribute(run, room, first, stop, share, shares)
+        distribute(run, room, first, stop, share, shares, 1.0)
     return total

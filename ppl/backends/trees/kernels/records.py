@@ -15,7 +15,8 @@ OFFSETS, SHIFTS, FLOORS, CELLS, IN_LOGS = range(5)
 
 # What is asked. Query `q` is the joint distribution of some variables, laid out like a table from RESULT_OFFSETS[q].
 # SEEDS, unless 0, masks more variables that may not be pruned. If MAXIMISES, those are maximised and the rest summed.
-QUERIES, QUERY_STARTS, QUERY_MEMBERS, RESULT_OFFSETS, SEEDS, MAXIMISES = range(6)
+# If ARE_TABLES, query `q` is over the scope of table `q`; it saves nothing from pruning, and is pruned with its table.
+QUERIES, QUERY_STARTS, QUERY_MEMBERS, RESULT_OFFSETS, SEEDS, MAXIMISES, ARE_TABLES = range(7)
 
 # A tree is a header, then arrays that the header gives the places of.
 STRUCTURE, ASKED, CAPACITY, BUCKETS, FIRST_MAXIMISED, FIRST_CONSTANT, FIRST_SETTLED = range(7)

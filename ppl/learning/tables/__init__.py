@@ -1,0 +1,1 @@
+"""The conditional tables of networks, from counts."""
