@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +65,10 @@ class Fit:
             yield from zip(
                 element_names(param.name, param.axes, estimator.store, np.arange(values.size)), values.tolist()
             )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Whole, as `.ppl`, which `ppl.reopen` reads; or as `.json`, `.csv` or `.txt`."""
+        import_module("ppl.storage.files").save(self, path)
 
     def headline(self) -> str:
         verdict = "converged" if self.converged else "NOT converged"

@@ -6,23 +6,20 @@ import os
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import ppl
 from ppl.cli import commands, output
-from ppl.cli.inputs import add_reading_options
 from ppl.formats import files
 
 if TYPE_CHECKING:
-    from ppl.learning.result import Fit
     from ppl.questions.asking import Call
 
 # Besides those that other commands have too.
 _OPTIONS = ("weights", "smoothing", "strength")
-_RESULT_SUFFIXES = (".json", ".csv", ".txt")
+_RESULT_SUFFIXES = (".ppl", ".json", ".csv", ".txt")
 
 
 def add_command(chooser: Any) -> None:
@@ -45,7 +42,12 @@ def add_command(chooser: Any) -> None:
     add("--seed", type=int, metavar="N")
     add("--all", action="store_true", help="show every number")
     add("--json", action="store_true", help="write JSON instead of a table")
-    add("--out", dest="result", metavar="FILE", help="the fitted model, as .pgm or another format; or .json or .csv")
+    add(
+        "--out",
+        dest="result",
+        metavar="FILE",
+        help="the model, as .pgm or the like; or the whole fit, as .ppl, .json or .csv",
+    )
 
 
 def add_data_options(parser: ArgumentParser) -> None:
@@ -58,7 +60,6 @@ def add_data_options(parser: ArgumentParser) -> None:
     add("--weights", metavar="COLUMN", help="the column that says how many times each row counts")
     add("--max-memory", type=float, metavar="GB", help="for exact inference")
     add("--threads", type=int, metavar="N")
-    add_reading_options(parser)
 
 
 def _smoothing(text: str) -> str | float:
@@ -91,20 +92,6 @@ def fit(options: Namespace) -> None:
         found = fitted(model.compilations, call, model.rewritten)
     if is_model:
         found.model.save(options.result)
-    output.write(options, _Shown(found))
+    output.write(options, output.Estimated(found))
     if not found.converged:
         print(" ".join(["warning: the fit did not converge.", *found.notes]), file=sys.stderr)
-
-
-class _Shown(NamedTuple):
-    fit: Fit
-
-    def text(self, most_rows: int | None) -> str:
-        return self.fit.show(most_rows)
-
-    def facts(self) -> Any:
-        names = ("method", "exact", "converged", "log_likelihood", "iterations", "notes", "params", "trace")
-        return {name: getattr(self.fit, name) for name in names}
-
-    def rows(self) -> Iterable[output.Row]:
-        return ({"name": name, "value": value} for name, value in self.fit.elements())
