@@ -40,7 +40,9 @@ def job_of(compilations: Compilations, call: Call, weights: Any = None) -> Job:
             raise DataError("`weights` are for a table of cases, and the data has none")
         return Job(compilations, replace(call, data=rest))
     cases = Cases(program, tables[0], rest, call.ignore_unknown, header)
-    return Job(compilations, replace(call, data=cases.shared), cases, _weights(weights, cases))
+    return Job(
+        compilations, replace(call, data=cases.shared), cases, checked_weights(weights, cases.weight_cells, cases.table)
+    )
 
 
 def _sources(data: Any, program: Program, weights: str | None) -> list[Any]:
@@ -70,21 +72,24 @@ def _holds_cases(source: Any, program: Program) -> bool:
     return is_columns and any(is_one_observation(key) and is_nested(value) for key, value in source.items())
 
 
-def _weights(given: Any, cases: Cases) -> Numbers | None:
+def checked_weights(given: Any, cells: Numbers | None, table: Table | Columns) -> Numbers | None:
+    """`cells` are those of the column that `given` names, if it names one."""
     if given is None:
         return None
-    if cases.weight_cells is not None:
-        given = as_numbers(cases.weight_cells, cases.table.uses_decimal_comma)
+    if cells is not None:
+        given = as_numbers(cells, table.uses_decimal_comma)
     try:
         weights = np.asarray(given, dtype=float)
     except (TypeError, ValueError):
         raise DataError("`weights` must be a column's name, or a number for each row") from None
-    if weights.shape != (len(cases),):
-        raise DataError(f"`weights` has shape {weights.shape}, but the table has {len(cases):,} rows")
+    if weights.shape != (len(table.rows),):
+        raise DataError(f"`weights` has shape {weights.shape}, but the table has {len(table.rows):,} rows")
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
-        shown = weights[row] if cases.weight_cells is None else cases.weight_cells[row]
+        shown = weights[row] if cells is None else cells[row]
         shown = "missing" if is_gap(shown) else f"`{shown}`"
-        raise DataError(f"the weight of {cases.place(row)} is {shown}", help="a weight is a number, 0 or more")
+        raise DataError(
+            f"the weight of row {table.rows[row]} of {table.name} is {shown}", help="a weight is a number, 0 or more"
+        )
     if not 0 < weights.sum() < _MOST_WEIGHT:
         raise DataError(
             f"the weights sum to {weights.sum():g}", help=f"that must be above 0, and below {_MOST_WEIGHT:g}"
