@@ -20,7 +20,10 @@ from ppl.learning.result import Fit, Fitted
 from ppl.questions.asking import Call, Compilations
 
 # Each module has `estimator(job)`, which gives None if the job is not of its kind. The first to take it runs.
-_ESTIMATORS: tuple[str, ...] = ("tables.networks",)
+_ESTIMATORS: tuple[str, ...] = (
+    "tables.networks",
+    "fields.estimating",
+)
 _OWN_OPTIONS = ("max_iter", "tol", "restarts", "weights")
 _MAX_ITER, _TOL = 1000, 1e-8
 # Every start gets this many iterations, and the best third then go on.

@@ -15,6 +15,7 @@ from ppl.errors import Intractable, ModelError
 from ppl.factors.checks import refuse_gaps, verify
 from ppl.factors.graph import FactorGraph
 from ppl.factors.tables import MOST_CELLS, Layout, lay_out
+from ppl.ir.evaluate import Indices, Points, Reader
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import Term, cast, rewrite
 from ppl.learning.tables.layout import Observed, Tables, finite_graph, has_finite_columns
@@ -62,13 +63,13 @@ class Field:
         # The tables that make up the total, as against those of the evidence alone.
         self.is_own = np.ones(self.structure.tables, dtype=bool)
         self.is_own[: sum(map(len, is_own))] = joined(is_own, bool)
-        self._elements = sum(given.count(node.axes) for node in program.nodes)
+        self.elements = sum(given.count(node.axes) for node in program.nodes)
 
     def whole(self, most_cells: float = np.inf) -> Callable[[Numbers], tuple[float, Numbers]]:
         """Gives the log of the total over all nodes, and the chance of each cell. Raises `Intractable`."""
         structure, is_kept = self.structure.select(self.is_own), self.is_own.repeat(self.structure.cells)
         variables = np.arange(structure.sizes.size)
-        evidence = np.where((variables < self._elements) | np.isin(variables, structure.members), UNKNOWN, 0)
+        evidence = np.where((variables < self.elements) | np.isin(variables, structure.members), UNKNOWN, 0)
         if not is_tiny(structure, evidence, 1):
             from ppl.backends.trees.kernels.records import TOTAL_CELLS
             from ppl.backends.trees.planning import Asked, tree_for
@@ -110,6 +111,23 @@ def _opened(graph: FactorGraph) -> FactorGraph:
     for check in graph.program.body.checks:
         verify(store, check)
     return replace(graph, store=store, memo={}, prior=None)
+
+
+def every_case(graph: FactorGraph, layout: Layout, outer: Reader) -> Points:
+    """A row for each of the layout's points, and a column for each case of its scope. `outer` reads all but those."""
+    cases, offsets = int(layout.cells), graph.offsets
+    settings = np.indices(layout.shape).reshape(-1, cases) + layout.lows[:, None]
+
+    def read(load: Term, address: Numbers, indices: Indices) -> Numbers:
+        if load.value.is_random and load.value.is_derived:
+            raise Intractable("a factor with a `param` cannot read a `let` of nodes that uses itself", load.value.span)
+        values = outer(load, address, indices)
+        for column, setting in zip(layout.scope.T, settings) if load.value in offsets else ():
+            if (is_here := offsets[load.value] + address == column[:, None]).any():
+                values = setting if is_here.all() else np.where(is_here, setting, values)
+        return values
+
+    return Points(read, {over: values[:, None] for over, values in layout.indices.items()}, (len(layout.places), cases))
 
 
 def _any_branch(term: Term, varies: Callable[[Term], bool]) -> Term:

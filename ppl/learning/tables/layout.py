@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from ppl.backends.protocol import Refusal
 from ppl.compiler.evidence import varies_continuously
 from ppl.compiler.program import Factor, Variable
 from ppl.data.cases import Cases
+from ppl.data.sources import Overrides
 from ppl.data.store import Store
 from ppl.errors import DataError
 from ppl.factors.graph import FactorGraph
@@ -24,6 +25,7 @@ from ppl.networks.grounding import network_of
 from ppl.networks.structure import NO_CHILD, UNKNOWN, Structure, joined, starts_of
 from ppl.questions.asking import Question
 from ppl.questions.batches import address_of
+from ppl.results.arranging import arrange
 from ppl.results.posterior import Quantity
 
 
@@ -110,6 +112,16 @@ def has_finite_columns(cases: Cases | None) -> bool:
     return all(
         each.domain if each.role == "let" else each.role == "node" and not each.is_continuous for each in variables
     )
+
+
+def placeholders(store: Store, values: Mapping[Variable, Numbers]) -> Overrides:
+    """As data: flat values to bind the model with, and the labels that they run along."""
+    found = Overrides()
+    for param, own in values.items():
+        found[param.name] = arrange(own, param.axes, store)
+        domains = (axis.domain for axis in param.axes if axis.domain.is_open and not axis.is_ragged)
+        found.update({str(domain.name): list(store.members(domain)) for domain in domains})
+    return found
 
 
 def question_of(job: Job, values: dict[str, Any]) -> Question:

@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 
 from ppl.compiler.branches import MOST_CASES
+from ppl.compiler.program import Variable
 from ppl.data.derived import derive_fixed
-from ppl.data.sources import Overrides, Supplied
+from ppl.data.sources import Supplied
 from ppl.data.store import Store
 from ppl.errors import Intractable, ModelError, counted, listing
 from ppl.factors.graph import FactorGraph
@@ -20,7 +21,7 @@ from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.learning.tables import smoothing
 from ppl.learning.tables.acceleration import climb
 from ppl.learning.tables.families import Family, add_family, blank_families, written_families, written_numbers
-from ppl.learning.tables.layout import Tables, finite_graph, has_finite_columns, question_of
+from ppl.learning.tables.layout import Tables, finite_graph, has_finite_columns, placeholders, question_of
 from ppl.learning.tables.smoothing import Smoothing, normalised
 from ppl.learning.tables.tally import Tally, budget_of, require_possible
 from ppl.learning.tables.writing import with_tables
@@ -50,24 +51,18 @@ def estimator(job: Job) -> Estimator | None:
             return None
         raise ModelError(f"written tables are fitted on the junction tree, not by `{job.call.method}`")
     store = Store(Supplied(program, job.call.data, job.call.ignore_unknown), derive_fixed)
-    question = question_of(job, _placeholders(store, families))
+    blank = [each.param for each in families if not each.is_written and each.param.name not in store.entries]
+    question = question_of(job, placeholders(store, {param: _uniform(param, store) for param in blank}))
     graph = finite_graph(question, job.cases)
     given = {family.param.name for family in families if family.param.name in store.entries}
     return NetworkEstimator(job, question, graph, families, given) if graph else None
 
 
-def _placeholders(store: Store, families: list[Family]) -> Overrides:
-    """Uniform tables to bind the model with, and the labels that they run along."""
-    found = Overrides()
-    for param in (family.param for family in families if not family.is_written):
-        if (cells := math.prod(shape := store.shape(param.axes))) > MOST_CASES:
-            message = f"this table would have {cells:,} entries; the limit is {MOST_CASES:,}"
-            raise Intractable(message, param.span, "give it fewer parents, or group their values")
-        if param.name not in store.entries:
-            found[param.name] = np.full(shape, 1 / max(1, shape[-1]))
-            domains = (axis.domain for axis in param.axes if axis.domain.is_open)
-            found.update({str(domain.name): list(store.members(domain)) for domain in domains})
-    return found
+def _uniform(param: Variable, store: Store) -> Numbers:
+    if (cells := math.prod(shape := store.shape(param.axes))) > MOST_CASES:
+        message = f"this table would have {cells:,} entries; the limit is {MOST_CASES:,}"
+        raise Intractable(message, param.span, "give it fewer parents, or group their values")
+    return np.full(cells, 1 / max(1, shape[-1]))
 
 
 class NetworkEstimator(Estimator):

@@ -1,0 +1,184 @@
+"""The estimator for a model with factors: exact likelihood where that is affordable, else pseudo-likelihood."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from ppl.backends.modes.climbing import Point
+from ppl.compiler.program import Variable
+from ppl.data.derived import derive_fixed
+from ppl.data.sources import Supplied
+from ppl.data.store import Store
+from ppl.distributions.laws import Law
+from ppl.errors import ImpossibleEvidence, Intractable, ModelError, listing
+from ppl.factors.graph import FactorGraph
+from ppl.factors.tables import Layout, lay_out
+from ppl.ir.arrays import Given
+from ppl.ir.operations import Numbers
+from ppl.ir.terms import Term
+from ppl.learning.ascent import Ascent, ascend
+from ppl.learning.coordinates import Coordinates
+from ppl.learning.fields.field import Field, every_case, field_graph
+from ppl.learning.fields.likelihoods import METHODS, likelihood_of
+from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
+from ppl.learning.slopes import Dependence, Slopes, factor_of_prior, priors_of
+from ppl.learning.tables.layout import has_finite_columns, placeholders, question_of
+from ppl.learning.tables.tally import Tally, require_possible
+from ppl.networks.structure import joined
+from ppl.questions.asking import Question
+
+_RESTARTS = 5
+# How far a start is moved from 0, where hidden sites are alike and a factor may be switched off.
+_SHAKE_IF_HIDDEN, _SHAKE = 0.3, 1e-9
+_MOST_CHECKED_CELLS = 1 << 22
+# A fall in the objective that is too small to mark a maximum.
+_FLAT = 1e-6
+
+
+def estimator(job: Job) -> Estimator | None:
+    program = job.compilations.plain.program
+    params = [each for each in program.variables.values() if each.role == "param"]
+    if not params or all(factor.owner for factor in program.body.factors) or not has_finite_columns(job.cases):
+        return None
+    store, priors = (
+        Store(Supplied(program, job.call.data, job.call.ignore_unknown), derive_fixed),
+        priors_of(job.compilations),
+    )
+    blank = [each for each in params if each.name not in store.entries and _has_no_default(each)]
+    coordinates = Coordinates(params, priors, store)
+    middle = coordinates.values(coordinates.point({}))
+    question = question_of(job, placeholders(store, {each: middle[each.name] for each in blank}))
+    graph = field_graph(question, job.cases)
+    if graph is None:
+        return None
+    return FieldEstimator(job, question, graph, coordinates, priors, blank)
+
+
+def _has_no_default(param: Variable) -> bool:
+    return isinstance(source := param.stored.source, Given) and source.default is None
+
+
+class FieldEstimator(Estimator):
+    options = ("max_memory",)
+
+    def __init__(
+        self,
+        job: Job,
+        question: Question,
+        graph: FactorGraph,
+        coordinates: Coordinates,
+        priors: dict[str, Law],
+        blank: list[Variable],
+    ) -> None:
+        """The parameters that are `blank` have no starting values."""
+        if job.call.method not in METHODS:
+            raise ModelError(
+                f"a model with factors is not fitted by `{job.call.method}`", help=f"use {listing(METHODS)}"
+            )
+        self._job, self._coordinates, self._priors, self._blank, self.store = (
+            job,
+            coordinates,
+            priors,
+            blank,
+            graph.store,
+        )
+        self.params = [each for each in graph.program.variables.values() if each.role == "param"]
+        checks = [~check.guard | check.holds for check in graph.program.body.checks]
+        terms = [*(factor.term for factor in graph.factors), *checks]
+        terms += [factor_of_prior(param, priors[param.name])[1] for param in self.params if param.name in priors]
+        self._dependence = Dependence(self.store, self.params, terms)
+        self._field = field = Field(question, graph, job.cases, self._dependence.varies)
+        self._is_open = np.isnan(field.logs)
+        self._conditions = list(self._varying_checks(checks))
+        given = Tally(field.structure, field.observed, job.weights, field.budget)
+        self._require_possible(given)
+        self._likelihood, self.is_exact, self._note = likelihood_of(field, given, job)
+        self.method = "exact likelihood" if self.is_exact else "pseudo-likelihood"
+        self._has_hidden, self._mean_weight = bool(given.is_hidden[: field.elements].any()), given.mean_weight
+        self.restarts = _RESTARTS if self._has_hidden else 1
+
+    def _require_possible(self, given: Tally) -> None:
+        logs = np.where(self._is_open, 0, self._field.logs)
+        try:
+            require_possible(given, given.expected(logs)[0], logs, self._job)
+        except Intractable as refusal:
+            raise Intractable(f"the nodes that the data leaves open cannot be summed out: {refusal.message}") from None
+
+    def _varying_checks(self, conditions: list[Term]) -> Iterator[tuple[Term, Layout]]:
+        """Such as that a potential is not negative."""
+        graph = self._field.graph
+        for check, term in zip(graph.program.body.checks, conditions):
+            if self._dependence.varies(term) and not check.observed:
+                with suppress(Intractable):
+                    layouts = lay_out(graph, term, graph.store.instances(check.axes))
+                    yield from (
+                        (term, each) for each in layouts if each.cells * len(each.places) <= _MOST_CHECKED_CELLS
+                    )
+
+    def _evaluate(self, q: Numbers) -> tuple[Point, float]:
+        """Also gives the log likelihood."""
+        graph, nowhere = self._field.graph, (Point(q, -np.inf, np.zeros(q.size)), -np.inf)
+        slopes, logs = Slopes(self._dependence, self._coordinates.values(q)), self._field.logs.copy()
+        if not all(every_case(graph, layout, slopes.read)(term).all() for term, layout in self._conditions):
+            return nowhere
+        parts = [(factor.term, every_case(graph, layout, slopes.read)) for factor, layout in self._field.parts]
+        logs[self._is_open] = joined([points.full(term).ravel() for term, points in parts], np.float64)
+        if not logs.max(initial=0) < np.inf:
+            return nowhere
+        log_likelihood, weights = self._likelihood(logs)
+        cuts = np.cumsum([math.prod(points.shape) for _, points in parts], dtype=np.int64)
+        for (term, points), own in zip(parts, np.split(weights[self._is_open], cuts)):
+            slopes.add(term, points, own.reshape(points.shape))
+        log_prior = sum(
+            slopes.add_prior(each, self._priors[each.name]) for each in self.params if each.name in self._priors
+        )
+        point = Point(q, log_likelihood + log_prior, self._coordinates.slopes(q, slopes.total()))
+        return (point, log_likelihood) if math.isfinite(point.height) and np.isfinite(point.gradient).all() else nowhere
+
+    def given(self) -> Values:
+        return {each.name: self.store.values(each.stored) for each in self.params if each not in self._blank}
+
+    def start(self, given: Values, rng: np.random.Generator) -> Values:
+        q = self._coordinates.point({name: values for name, values in given.items() if not np.isnan(values).any()})
+        shake = (q == 0) * rng.normal(0, _SHAKE_IF_HIDDEN if self._has_hidden else _SHAKE, q.size)
+        # What nothing reads stays as it was.
+        return self._coordinates.values(q + shake * (self._evaluate(q + shake)[0].gradient != 0))
+
+    def run(self, start: Values, limits: Limits) -> Run:
+        point, _ = self._evaluate(self._coordinates.point(start))
+        if point.height == -np.inf:
+            raise ImpossibleEvidence(
+                "the data has probability 0 at the start", help="give each `param` a starting value"
+            )
+        limits = limits._replace(tol=limits.tol * min(1, self._mean_weight))
+        found = ascend(lambda q: self._evaluate(q)[0], point, limits)
+        notes, converged = [self._note], found.converged
+        if converged and (name := self._runaway(found)):
+            notes.append(
+                f"The likelihood has no maximum: it goes on rising as `{name}` grows in size. Give it a prior."
+            )
+            converged = False
+        elif not converged and len(found.trace) <= limits.max_iter:
+            notes.append(
+                "No step gains anything, though the slope is not 0. A `param` may need a type, such as `positive`."
+            )
+        q = found.point.q
+        return Run(self._coordinates.values(q), self._evaluate(q)[1], found.trace, converged, notes)
+
+    def _runaway(self, found: Ascent) -> str | None:
+        """The element that was still on the move, if a long way further on is no worse."""
+        at, q = int(np.abs(found.drift).argmax()), found.point.q
+        if not (self._coordinates.is_free[at] and found.drift[at] * q[at] > 0):
+            return None
+        if (
+            self._evaluate(q + found.drift * (max(1, abs(q[at])) / abs(found.drift[at])))[0].height
+            < found.point.height - _FLAT
+        ):
+            return None
+        number = int(self._coordinates.starts.searchsorted(at, side="right")) - 1
+        param = self.params[number]
+        return self.store.element_name(param.name, param.axes, at - self._coordinates.starts[number])
