@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -12,6 +13,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _WIDEST_EXCERPT = 140
+# What a terminal would obey and not show, such as an escape code or a change in the direction of writing.
+_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +53,14 @@ class Span:
         line = self.source.text.split("\n")[self.line - 1].rstrip().replace("\t", " ")
         skipped = max(0, self.column - 1 - _WIDEST_EXCERPT // 2) if len(line) > _WIDEST_EXCERPT else 0
         line, offset = line[skipped : skipped + _WIDEST_EXCERPT], self.column - 1 - skipped
-        carets = "^" * max(1, text_width(line[offset : offset + self.stop - self.start]))
+        carets = "^" * max(1, text_width(visible(line[offset : offset + self.stop - self.start])))
         gutter = " " * len(str(self.line))
-        return f"  {self.line} | {line}\n  {gutter} | {' ' * text_width(line[:offset])}{carets}"
+        return f"  {self.line} | {line}\n  {gutter} | {' ' * text_width(visible(line[:offset]))}{carets}"
+
+
+def visible(text: str) -> str:
+    """Control characters as the escapes that a label has for them."""
+    return _UNSEEN.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def text_width(text: str) -> int:
@@ -73,7 +81,7 @@ class Error(Exception):
             lines = [f"{self.span.source.name}:{self.span.line}:{self.span.column}: {lines[0]}", self.span.excerpt()]
         if self.help:
             lines.append(f"help: {self.help}")
-        return "\n".join(lines) + "\n"
+        return visible("\n".join(lines)) + "\n"
 
     def __str__(self) -> str:
         return self.render().rstrip("\n").removeprefix("error: ")

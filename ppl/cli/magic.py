@@ -13,12 +13,12 @@ from IPython.display import display
 
 import ppl
 from ppl.cli.output import Replies
-from ppl.errors import within_limits
+from ppl.errors import visible, within_limits
 from ppl.questions import queries
 from ppl.questions.asking import Call
 from ppl.results.marginal import Joint
 from ppl.results.markup import as_html
-from ppl.results.summary import MOST_ROWS, footer, joint_table, visible
+from ppl.results.summary import MOST_ROWS, footer, joint_table
 from ppl.syntax.printer import print_query
 
 _LINE = re.compile(r"\s*(?P<name>\w+(?=\s|$)(?!\s*=))?\s*(?P<arguments>.*)", re.DOTALL)
@@ -46,7 +46,7 @@ def register(shell: Any) -> None:
             _answer(model, eval(arguments, shell.user_ns))
         except ppl.Error as error:
             # The message says where the fault is in the cell, which no Python traceback does.
-            lines = visible(error.render()).splitlines()
+            lines = error.render().splitlines()
             vars(error)["_render_traceback_"] = lambda: lines
             raise
 

@@ -15,7 +15,6 @@ from ppl.cli import commands, inputs, plots, predict, verbs
 from ppl.cli.bar import progress_bar
 from ppl.cli.verbs import repl
 from ppl.errors import within_limits
-from ppl.results.summary import visible
 
 _INTERRUPTED = 130
 
@@ -151,7 +150,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = within_limits(options.command)(options) or 0
         sys.stdout.flush()
     except ppl.Error as error:
-        sys.stderr.write(visible(error.render()))
+        sys.stderr.write(error.render())
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import Intractable, text_width
+from ppl.errors import Intractable, text_width, visible
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 from ppl.results.arranging import element_names
@@ -23,8 +22,6 @@ MOST_ROWS = 40
 _MOST_STATES = 12
 _FORMS = {"sd": ".4g", "mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 _LEVELS = {"5%": 0.05, "95%": 0.95}
-# What a terminal would obey and not show, such as an escape code or a change in the direction of writing.
-_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Table(NamedTuple):
@@ -170,11 +167,6 @@ def _digits(row: dict[str, Any]) -> int:
 
 def show_chance(chance: float) -> str:
     return f"{chance:.4f}" if chance == 0 or chance >= 0.001 else f"{chance:.2e}"
-
-
-def visible(text: str) -> str:
-    """Control characters as the escapes that a label has for them."""
-    return _UNSEEN.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -11,7 +11,7 @@ def piped(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def run(text, complaint=None, arguments=()):
-        monkeypatch.setattr("sys.stdin", io.StringIO(text))
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode(errors="surrogateescape"))))
         status, (out, err) = main(list(arguments)), capsys.readouterr()
         assert "Traceback" not in err and status == (complaint is not None), err
         assert complaint is None or complaint in err

@@ -99,6 +99,16 @@ def test_redefining_in_plates(piped):
     assert chances(piped(COINS + "plate j in 2 { node b[j] ~ Bernoulli(0.5) }\nP(all(b))\nP(all(a))")) == [0.25, 0.125]
 
 
+def test_plates_over_other_elements_observe_them_too(piped):
+    seen = "plate i in 0..1 { observe a[i] = true }\n:graph\nplate i in 2..2 { observe a[i] = true }\n"
+    again = "plate i in 2..2 { observe a[i] = false }\nP(a[0] and not a[2])\n:retract a\nP(all(a))"
+    assert chances(piped(COINS + seen + "P(all(a))\n" + again)) == [1, 1, 0.125]
+
+
+def test_input_that_is_not_text(piped):
+    piped(RAIN + "# caf\udce9", "line 3 of the input is not UTF-8")
+
+
 def test_factors_add_up_unless_their_plate_is_typed_again(piped):
     field, ask = "plate i in 1 {{ node s[i]: bool; factor if s[i] then {} else 1 }}\n", "P(s[0] = true)\n"
     printed = piped(

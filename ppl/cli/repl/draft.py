@@ -16,6 +16,9 @@ from ppl.syntax.layout import STATEMENTS
 from ppl.syntax.parser import parse_model
 from ppl.syntax.scanning import Level, Nesting, scan
 
+Plates = tuple[tree.Binder, ...]
+Test = Callable[[tree.Statement, Plates], bool]
+
 _REST_OF_LINE = re.compile(r"[^\S\n]*;?[^\S\n]*(#.*)?")
 
 
@@ -23,7 +26,7 @@ class Place(NamedTuple):
     """A statement, the plates round it, and the characters that spell it."""
 
     statement: tree.Statement
-    plates: tuple[tree.Binder, ...]
+    plates: Plates
     start: int
     stop: int
 
@@ -47,13 +50,13 @@ def _places(text: str, statements: tuple[tree.Statement, ...]) -> list[Place]:
     return [Place(*each, *extent) for each, extent in zip(tree.flatten(statements), ranges, strict=True)]
 
 
-def subject(statement: tree.Statement) -> Hashable:
+def subject(statement: tree.Statement, plates: Plates = ()) -> Hashable:
     """What a later statement replaces it for having in common. Factors add up, so they have none."""
     match statement:
         case tree.Declaration() | tree.DomainStatement():
             return statement.name.name
         case tree.Observe():
-            return observed(statement)
+            return (observed(statement), plates) if plates else observed(statement)
         case tree.Query():
             return statement
     return None
@@ -82,7 +85,7 @@ class Entry:
 
     @cached_property
     def subjects(self) -> set[Hashable]:
-        return {subject(each) for each, _ in tree.flatten((self.statement,))} - {None}
+        return {subject(*each) for each in tree.flatten((self.statement,))} - {None}
 
     @property
     def code(self) -> str:
@@ -103,22 +106,18 @@ class Entry:
         before, after = self.text[: place.start], self.text[rest.end() if rest else place.stop :]
         is_own_line = after.startswith("\n") and before.rstrip(" \t").endswith("\n")
         text = (before.rstrip(" \t")[:-1] if is_own_line else before) + after
-        return _entry(text).without(_is_empty)
+        return _entry(text).without(lambda each, _: isinstance(each, tree.Plate) and not each.body)
 
-    def without(self, is_unwanted: Callable[[tree.Statement], bool]) -> Entry | None:
-        if not any(is_unwanted(each) for each, _ in tree.flatten((self.statement,))):
+    def without(self, is_unwanted: Test) -> Entry | None:
+        if not any(is_unwanted(*each) for each in tree.flatten((self.statement,))):
             return self
-        rest = self.cutting(next(place for place in self.places if is_unwanted(place.statement)))
+        rest = self.cutting(next(place for place in self.places if is_unwanted(place.statement, place.plates)))
         return rest and rest.without(is_unwanted)
 
 
 def _entry(text: str) -> Entry:
     (statement,) = parse_model(Source("<model>", text))
     return Entry(statement, text)
-
-
-def _is_empty(statement: tree.Statement) -> bool:
-    return isinstance(statement, tree.Plate) and not statement.body
 
 
 @without_collection()
@@ -166,7 +165,7 @@ class Draft:
             yield line, entry
             line += entry.text.count("\n") + 1
 
-    def without(self, is_unwanted: Callable[[tree.Statement], bool]) -> Draft:
+    def without(self, is_unwanted: Test) -> Draft:
         return Draft(entry.without(is_unwanted) for entry in self.entries)
 
     def adding(self, new: Entry) -> Draft:
@@ -176,7 +175,7 @@ class Draft:
             return Draft([*self.entries, new])
         if not isinstance(new.statement, tree.Plate):
             (old, *others) = touched
-            (place, *more) = (each for each in old.places if subject(each.statement) in new.subjects)
+            (place, *more) = (each for each in old.places if subject(each.statement, each.plates) in new.subjects)
             if not (others or more) and _fits_in(new.statement, place.plates):
                 edited = old.replacing(place, new.code) if place.plates else _under_comments_of(old, new)
                 return Draft(edited if entry is old else entry for entry in self.entries)
@@ -186,7 +185,7 @@ class Draft:
                 entries.append(old)
             # A plate that is typed again whole brings its own factors.
             elif not (new.has_factor and old.subjects <= new.subjects):
-                entries.append(old.without(lambda statement: subject(statement) in new.subjects))
+                entries.append(old.without(lambda *each: subject(*each) in new.subjects))
             entries += [new] * (old is touched[0])
         return Draft(entries)
 
@@ -195,8 +194,8 @@ def _under_comments_of(old: Entry, new: Entry) -> Entry:
     return new if new.places[0].start else Entry(new.statement, old.text[: old.places[0].start] + new.text)
 
 
-def _fits_in(statement: tree.Statement, plates: tuple[tree.Binder, ...]) -> bool:
+def _fits_in(statement: tree.Statement, plates: Plates) -> bool:
     """`node y[i] ~ ...` needs no plate round it to redefine the `y` in a plate over `i`."""
     if isinstance(statement, tree.Declaration):
         return statement.subscripts[: len(plates)] == tuple(binder.index for binder in plates)
-    return not plates or isinstance(statement, tree.Observe)
+    return not plates

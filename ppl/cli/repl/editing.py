@@ -185,7 +185,7 @@ def drop(session: Session, text: str) -> None:
         {key: value for key, value in given.items() if key not in names and key.partition("[")[0] not in names}
         for given in (state.values, state.do)
     )
-    session.change(draft=draft.without(tied.__contains__), values=values, do=do)
+    session.change(draft=draft.without(lambda each, _: each in tied), values=values, do=do)
     also = f", and {counted(len(tied), 'observation or query', 'observations and queries')}" * bool(tied)
     screen.note(f"dropped {listing(sorted(names)) or counted(len(found), 'statement')}{also}")
 

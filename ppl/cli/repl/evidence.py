@@ -131,7 +131,7 @@ def observe(session: Session, text: str) -> None:
 def retract(session: Session, text: str) -> None:
     state = session.state
     if not text:
-        draft = state.draft.without(lambda each: isinstance(each, tree.Observe) and not _is_demand(each))
+        draft = state.draft.without(lambda each, _: isinstance(each, tree.Observe) and not _is_demand(each))
         state = replace(state, draft=draft, do={})
     elif attached := {each.path.resolve() for each in state.files} & _resolved(text):
         state = replace(state, files=tuple(each for each in state.files if each.path.resolve() not in attached))
@@ -155,7 +155,7 @@ def _without(state: State, item: str) -> State:
     target = target.left if isinstance(target, tree.Binary) and tree.head(target.left) else target
     key, is_whole = key_of(target), isinstance(target, tree.Name)
 
-    def is_about(statement: tree.Statement) -> bool:
+    def is_about(statement: tree.Statement, _: object) -> bool:
         is_observation = isinstance(statement, tree.Observe)
         return is_observation and (key in editing.mentions(statement) if is_whole else subject(statement) == target)
 

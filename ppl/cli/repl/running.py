@@ -39,7 +39,15 @@ def repl(opening: Sequence[str] = ()) -> int:
     session = Session(is_interactive=sys.stdin.isatty() and sys.stdout.isatty())
     for command in opening:
         carry_out(session, [Input(command, 0, is_command=True)])
-    return _converse(session) if session.is_interactive else _follow(session, sys.stdin)
+    return _converse(session) if session.is_interactive else _follow(session, _piped_lines())
+
+
+def _piped_lines() -> Iterator[str]:
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            yield line.decode()
+        except UnicodeDecodeError:
+            raise ppl.Error(f"line {number} of the input is not UTF-8 text", help="save it as UTF-8") from None
 
 
 def _attempt(session: Session, batch: Sequence[Input], replaced: Entry | None = None) -> bool:
@@ -135,7 +143,7 @@ def _converse(session: Session) -> int:
     while True:
         try:
             replaced, session.editing = session.editing, None
-            text = terminal.read(retry or replaced.code if replaced else "")
+            text = terminal.read(retry or replaced.text[replaced.places[0].start :] if replaced else "")
             retry = ""
             signal.signal(signal.SIGINT, _interrupt)
             if warming.is_alive():

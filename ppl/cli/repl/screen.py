@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from ppl.results.summary import visible
+from ppl.errors import visible
 
 # A style, and some text.
 Fragment = tuple[str, str]

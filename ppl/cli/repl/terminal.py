@@ -25,7 +25,7 @@ from ppl.cli.repl.completing import choices
 from ppl.cli.repl.reading import is_command, missing_depth
 from ppl.cli.repl.screen import STYLES
 from ppl.cli.repl.session import Session
-from ppl.results.summary import visible
+from ppl.errors import visible
 from ppl.syntax.scanning import styled
 
 _INDENT = "  "

@@ -11,8 +11,7 @@ from typing import Any
 
 import ppl
 from ppl.data.files import decoded, extension, read_bytes
-from ppl.errors import Source, counted, within_limits
-from ppl.results.summary import visible
+from ppl.errors import Source, counted, visible, within_limits
 from ppl.saving import write_whole
 
 
@@ -37,7 +36,7 @@ def fmt(options: Namespace) -> None:
             if len(files) == 1:
                 raise
             failed += 1
-            sys.stderr.write(visible(error.render()))
+            sys.stderr.write(error.render())
     if failed:
         raise ppl.Error(f"{counted(failed, 'file')} could not be formatted")
     if changed and options.check:
