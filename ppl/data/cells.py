@@ -183,4 +183,9 @@ def distinct_labels(cells: Numbers, from_table: bool) -> list[Label | float]:
     items = dict.fromkeys(cells.tolist()) if cells.dtype.kind in "OU" else np.unique(cells).tolist()
     if cells.dtype.kind in "iub":
         return list(items)
-    return list(dict.fromkeys(as_label(cell, from_table) for cell in items if not is_gap(cell)))
+    present = [cell for cell in items if not is_gap(cell)]
+    labels = [as_label(cell, from_table) for cell in present]
+    if from_table and any(isinstance(label, str) for label in labels):
+        # Among words, `+1` and `1.0` are words too.
+        labels = [composed(cell.strip()) if isinstance(cell, str) else label for cell, label in zip(present, labels)]
+    return list(dict.fromkeys(labels))

@@ -17,13 +17,14 @@ import numpy as np
 from ppl.data.cells import GAP_SPELLINGS
 from ppl.data.columns import Coded, Column, Columns, objects, unread
 from ppl.data.headers import ROWS_BEFORE_HEADER, Form, Wanted, header_among, stated_header
+from ppl.data.totals import LAST_ROWS, TOTAL, refuse_total
 from ppl.errors import DataError, counted
 from ppl.ir.operations import Numbers
 from ppl.saving import unguarded
 
 _SEPARATORS = ",;\t|"
 # A shorter file is read before Arrow would be imported.
-_LONG_FILE = 1 << 18
+_LONG_FILE, _LONG_TAIL = 1 << 18, 1 << 16
 _SAMPLE_ROWS, _BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN = 200, 1 << 20, 1 << 15
 _DECIMAL_COMMA = re.compile(r"^ *[+\u2212-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
 _DECIMAL_POINT = re.compile(r"^ *[+\u2212-]?[0-9]*\.[0-9]+(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
@@ -52,6 +53,7 @@ def read_delimited(content: bytes, name: str, wanted: Wanted, form: Form, allows
         table = _read_records(content, name, layout)
         comma = _uses_decimal_comma(table, layout, wanted, form)
         table = table._replace(uses_decimal_comma=comma)
+        refuse_total(table)
     if b"'" not in content:
         return table
     return table._replace(columns=[(unguarded(header), _unguarded(column)) for header, column in table.columns])
@@ -158,6 +160,10 @@ def _read_long(content: bytes, name: str, layout: _Layout, wanted: Wanted, form:
     """None unless each line is one row of the full width, which both parsers then read alike."""
     has_quotes = layout.has_quotes and b'"' in content
     if layout.separator == " " or (has_quotes and not _has_plain_quotes(content, layout.separator)):
+        return None
+    # Any word that marks a total may be in a spare column, which would not be read.
+    words = set(TOTAL.findall(b" ".join(content[-_LONG_TAIL:].splitlines()[-LAST_ROWS:]).decode(errors="ignore")))
+    if any(content.count(word.encode()) <= LAST_ROWS for word in words):
         return None
     sample = _read_records(content, name, layout, _SAMPLE_ROWS)
     comma = _uses_decimal_comma(sample, layout, wanted, form)

@@ -17,6 +17,7 @@ from openpyxl.utils import get_column_letter
 from ppl.data.cells import as_label, folded
 from ppl.data.columns import Column, Columns, objects
 from ppl.data.headers import ROWS_BEFORE_HEADER, Form, Wanted, header_among, stated_header
+from ppl.data.totals import refuse_total
 from ppl.errors import DataError, Error, did_you_mean, listing
 from ppl.saving import MOST_UNZIPPED
 
@@ -85,7 +86,8 @@ def _table(content: bytes, sheet: Any, name: str, wanted: Wanted, form: Form) ->
         with _opened(content, values=False) as book:
             _refuse_bare_formulas(sheet, book[sheet.title], skipped, used, name)
     columns: list[tuple[str, Column]] = [(title, objects(column)) for title, column in zip(header, cells)]
-    return Columns(name, columns, np.arange(len(rows)) + skipped + 1, form.decimal == ",")
+    refuse_total(table := Columns(name, columns, np.arange(len(rows)) + skipped + 1, form.decimal == ","))
+    return table
 
 
 def _refuse_bare_formulas(results: Any, formulas: Any, skipped: int, used: list[int], name: str) -> None:

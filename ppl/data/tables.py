@@ -105,6 +105,7 @@ class MatchedTable:
         if not self.columns:
             hints = (did_you_mean(header, program.variables) for header in self.spare)
             cure = next(filter(None, hints), f"the model has {listing(program.variables) or 'no variables'}")
+            cure += "; map a column with `--column NAME=HEADER` or `ppl.read`, and give `--header` if there is none"
             headers = listing(self.spare) or "it has none"
             raise DataError(f"no column of {table.name} ({headers}) names anything in the model", help=cure)
         if not keeps_rows:
