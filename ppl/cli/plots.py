@@ -26,14 +26,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--plot-kind", default="auto", choices=_KINDS, metavar="KIND", help=", ".join(_KINDS))
 
 
-def check_picture(path: str, formats: Sequence[str], options: argparse.Namespace) -> None:
+def check_picture(path: str, formats: Sequence[str], inputs: Sequence[str]) -> None:
     """Refuse a bad name before any time is spent or any file is lost."""
     from ppl.pictures.picture import format_of
 
     format_of(path, formats)
     if not Path(path).parent.is_dir():
         raise ppl.Error(f"cannot write {path}: there is no folder {Path(path).parent}")
-    for given in (options.model, *options.data):
+    for given in inputs:
         if os.path.isfile(given) and os.path.isfile(path) and os.path.samefile(given, path):
             raise ppl.Error(f"the picture would overwrite {given}, which is an input", help="write to another file")
 
@@ -47,7 +47,7 @@ def check(options: argparse.Namespace) -> None:
     from ppl.pictures import chart, dot
 
     is_network = options.plot_kind == "network"
-    check_picture(options.plot, (dot.Diagram if is_network else chart.Chart).formats, options)
+    check_picture(options.plot, (dot.Diagram if is_network else chart.Chart).formats, (options.model, *options.data))
     if not is_network:
         chart.require_matplotlib()
     elif Path(options.plot).suffix.lower() != ".dot":

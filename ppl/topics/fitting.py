@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from ppl.data.corpora.binding import as_data, members_data, roles_for
@@ -40,14 +41,14 @@ def fit(
         sources.append(members_data(domain, range(whole("topics", topics)), program))
         if (known := domain.known_members) is not None and len(known) != topics:
             raise ModelError(f"the model fixes `{domain}` at {len(known):,} topics", help="leave out `topics`")
-    call = Call.of(sources, options)
+    call, notes, converged = Call.of(sources, options), [], True
     if any(variable.role == "param" for variable in program.variables.values()):
         estimate = model.fit(sources, call.seed, method=call.method, threads=call.threads)
-        sources.append(Overrides(estimate.params))
+        call = replace(call, data=[sources, Overrides(estimate.params)])
+        notes, converged = [estimate.headline()], estimate.converged
     found = run(model, corpus, call)
     modes, assignment = getattr(found.posterior, "modes", None), found.assignment
     stability = modes.stability.get(assignment) if modes else None
-    lessons = lessons_of(found, corpus, call.method)
-    return Topics(
-        model, corpus, lessons, found.tables, found.labels, footer(found.posterior), stability, found.posterior
-    )
+    lessons, posterior = lessons_of(found, corpus, call.method), found.posterior
+    notes, converged = [*notes, *footer(posterior)], converged and posterior.converged
+    return Topics(model, corpus, lessons, found.tables, found.labels, notes, converged, stability, posterior)

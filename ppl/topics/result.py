@@ -21,7 +21,7 @@ from ppl.ir.labels import show_literal
 from ppl.ir.operations import Numbers
 from ppl.model import Model
 from ppl.results.posterior import Posterior
-from ppl.results.summary import footer, show_table
+from ppl.results.summary import footer, show_table, visible
 from ppl.topics.lessons import Lessons, run_again
 from ppl.topics.tables import Tables
 from ppl.topics.trends import Trends, trends_of
@@ -62,6 +62,7 @@ class Topics:
     labels: list[Any]
     # How it was found.
     notes: list[str]
+    converged: bool
     # For each topic, from 0 to 1: how closely the other chains found it too.
     stability: Numbers | None = None
     # None after `load`.
@@ -136,9 +137,12 @@ class Topics:
         corpus, unknown = self._known(documents, text)
         found = run_again(self.model, self.lessons, corpus, data, options)
         notes = footer(found.posterior) + [f"{counted(unknown.sum(), 'unknown word')} left out"] * bool(unknown.any())
-        return replace(
-            self, corpus=corpus, tables=found.tables, notes=notes, posterior=found.posterior, unknown=unknown
-        )
+        about: dict[str, Any] = {
+            "notes": notes,
+            "converged": self.converged and found.posterior.converged,
+            "unknown": unknown,
+        }
+        return replace(self, corpus=corpus, tables=found.tables, posterior=found.posterior, **about)
 
     @within_limits
     def score(
@@ -195,7 +199,7 @@ class Topics:
         if self.stability is not None:
             columns["stability"] = [f"{each:.2f}" for each in self.stability]
         lines = show_table(list(columns), list(zip(*columns.values()))).split("\n")
-        words = ["words", *(" ".join(map(str, row)) for row in self.top_words(n))]
+        words = ["words", *(visible(" ".join(map(str, row))) for row in self.top_words(n))]
         return "\n".join([*map("{}  {}".format, lines, words), "", repr(self.corpus), *self.notes])
 
     def __repr__(self) -> str:

@@ -60,7 +60,7 @@ def save(topics: Topics, path: str | os.PathLike[str]) -> Path:
         "values": {name: each for name, each in lessons.values.items() if name not in large},
         "arrays": list(large),
         "members": {name: _members(each) for name, each in lessons.members.items()},
-        **{"method": lessons.method, "labels": topics.labels, "notes": topics.notes},
+        **{"method": lessons.method, "labels": topics.labels, "notes": topics.notes, "converged": topics.converged},
     }
     arrays: dict[str, Any] = {
         "about": np.frombuffer(json.dumps(about, default=_plain).encode(), np.uint8),
@@ -101,4 +101,4 @@ def _rebuilt(about: dict[str, Any], arrays: dict[str, Any], name: str) -> Topics
     if (*tables.shares.shape, tables.chances.shape[1]) != (len(corpus), len(about["labels"]), len(corpus.vocabulary)):
         raise ValueError
     model, rest = parse(about["model"], name), {field: arrays.get(field) for field in ("stability", "unknown")}
-    return Topics(model, corpus, lessons, tables, about["labels"], about["notes"], **rest)
+    return Topics(model, corpus, lessons, tables, about["labels"], about["notes"], about["converged"], **rest)

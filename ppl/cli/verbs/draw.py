@@ -35,7 +35,7 @@ def draw(options: Namespace) -> None:
     if options.picture and options.named_picture:
         raise ppl.Error("the output is given twice", help="keep one")
     if path := options.picture or options.named_picture:
-        check_picture(path, dot.Diagram.formats, options)
+        check_picture(path, dot.Diagram.formats, (options.model, *options.data))
     model = ppl.load(options.model)
     diagram = drawing.draw(model.compilations, commands.call_of(options), options.kind, options.observed)
     if path:

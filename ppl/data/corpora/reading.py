@@ -101,6 +101,11 @@ def _plain_tokeniser(vocabulary: Sequence[Any]) -> Tokeniser:
     return Tokeniser(lower=all(str(word) == str(word).lower() for word in words))
 
 
+def holds_lines(path: Path) -> bool:
+    """Whether it has a document on each line, unless a column is named."""
+    return extension(path) in LINE_SUFFIXES
+
+
 def _of_file(
     path: Path, text: str | None, words: Sequence[Any] | None, encoding: str | None
 ) -> tuple[Any, Columns | None]:

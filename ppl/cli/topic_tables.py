@@ -1,0 +1,142 @@
+"""What `ppl topics` shows, as text, JSON or CSV."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.cli.output import Row
+from ppl.data.cells import as_label, is_gap
+from ppl.data.entries import is_nested
+from ppl.results.summary import show_table, visible
+from ppl.topics import Corpus, Score, Topics, Trends
+from ppl.topics.result import Neighbour
+
+_LARGEST, _FIRST_WORDS = 3, 8
+
+
+def _about(topics: Topics) -> Row:
+    return {"converged": topics.converged, "notes": topics.notes}
+
+
+def _plain(cell: Any) -> Any:
+    return "; ".join(map(str, cell)) if is_nested(cell) else None if is_gap(cell) else as_label(cell, False)
+
+
+def _document(corpus: Corpus, at: int, own: Row) -> Row:
+    """Its number, its columns and then `own`. A column whose name is taken goes by another."""
+    columns = {
+        f"{name} (column)" if name == "document" or name in own else name: _plain(cells[at])
+        for name, cells in corpus.columns.items()
+    }
+    return {"document": at, **columns, **own}
+
+
+def _cut(lines: list[str], count: int, topics: Topics) -> str:
+    return "\n".join([*lines, *[f"... and {count:,} more"] * (count > 0), "", *topics.notes])
+
+
+class Words(NamedTuple):
+    topics: Topics
+    top: int
+    score: Score | None = None
+
+    def text(self, most_rows: int | None) -> str:
+        return self.topics.show(self.top) + f"\n{self.score}" * bool(self.score)
+
+    def facts(self) -> Any:
+        topics, (order, chances) = self.topics, self.topics.ranked(self.top, {})
+        listed = [
+            {"topic": label, "share": size}
+            | ({} if topics.stability is None else {"stability": topics.stability[at]})
+            | {"words": [topics.corpus.vocabulary[code] for code in order[at].tolist()], "probabilities": chances[at]}
+            for at, (label, size) in enumerate(zip(topics.labels, topics.sizes))
+        ]
+        return {**_about(topics), "topics": listed, **({"score": self.score._asdict()} if self.score else {})}
+
+    def rows(self) -> Iterator[Row]:
+        if self.score:
+            yield self.score._asdict()
+            return
+        for topic in self.facts()["topics"]:
+            pairs = zip(topic.pop("words"), topic.pop("probabilities"))
+            yield from ({**topic, "word": word, "probability": chance} for word, chance in pairs)
+
+
+class Shares(NamedTuple):
+    topics: Topics
+
+    def text(self, most_rows: int | None) -> str:
+        topics, rows = self.topics, []
+        for at, shares in enumerate(topics.shares[:most_rows]):
+            largest = np.argsort(-shares, kind="stable")[:_LARGEST]
+            listed = ", ".join(f"{topics.labels[topic]}: {shares[topic]:.2f}" for topic in largest)
+            rows.append([str(at), f"{topics.corpus.lengths[at]:,}", listed])
+        table = show_table(["document", "tokens", "largest shares"], rows, left=3)
+        return _cut([table], len(topics.corpus) - len(rows), topics)
+
+    def facts(self) -> Any:
+        topics = self.topics
+        unknown = {} if topics.unknown is None else {"unknown": topics.unknown}
+        return {**_about(topics), "topics": topics.labels, "shares": topics.shares, **unknown}
+
+    def rows(self) -> Iterator[Row]:
+        names = [f"topic {label}" for label in self.topics.labels]
+        for at, shares in enumerate(self.topics.shares.tolist()):
+            yield _document(self.topics.corpus, at, dict(zip(names, shares)))
+
+
+class Tokens(NamedTuple):
+    topics: Topics
+
+    def text(self, most_rows: int | None) -> str:
+        count = len(self.topics.corpus)
+        lines = [
+            " ".join([f"{at}:", *(f"{word}/{topic}" for word, topic, _ in self.topics.tokens(at))])
+            for at in range(count)[:most_rows]
+        ]
+        return _cut(list(map(visible, lines)), count - len(lines), self.topics)
+
+    def facts(self) -> Any:
+        return {**_about(self.topics), "tokens": list(map(self.topics.tokens, range(len(self.topics.corpus))))}
+
+    def rows(self) -> Iterator[Row]:
+        for at in range(len(self.topics.corpus)):
+            yield from ({"document": at, **token._asdict()} for token in self.topics.tokens(at))
+
+
+class Similar(NamedTuple):
+    topics: Topics
+    neighbours: list[Neighbour]
+
+    def text(self, most_rows: int | None) -> str:
+        corpus = self.topics.corpus
+        rows = [
+            [str(at), f"{similarity:.3f}", " ".join(map(str, corpus[at][:_FIRST_WORDS]))]
+            for at, similarity in self.neighbours
+        ]
+        return show_table(["document", "similarity", "first words"], rows, left=3)
+
+    def facts(self) -> Any:
+        return {"similar": list(self.rows())}
+
+    def rows(self) -> Iterator[Row]:
+        return (_document(self.topics.corpus, at, {"similarity": each}) for at, each in self.neighbours)
+
+
+class Periods(NamedTuple):
+    trends: Trends
+
+    def text(self, most_rows: int | None) -> str:
+        return repr(self.trends)
+
+    def facts(self) -> Any:
+        trends = self.trends
+        return {"periods": trends.periods, "tokens": trends.tokens, "topics": trends.labels, "shares": trends.shares}
+
+    def rows(self) -> Iterator[Row]:
+        names = [f"topic {label}" for label in self.trends.labels]
+        for period, tokens, shares in zip(self.trends.periods, self.trends.tokens, self.trends.shares.tolist()):
+            yield {"period": period, "tokens": tokens, **dict(zip(names, shares))}

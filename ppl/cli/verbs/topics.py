@@ -1,0 +1,177 @@
+"""`ppl topics`: from a corpus to its topics, and all that follows from them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ppl
+from ppl.cli import commands, output, plots
+from ppl.cli.inputs import pairs_of
+
+if TYPE_CHECKING:
+    from ppl.topics import Corpus, Topics
+
+_READING = ("stop_words", "min_count", "max_share", "min_length")
+# What saved topics have settled.
+_FITTING = (*_READING, "keep_case", "topics", "model", "data", "set", "hold_out")
+
+
+def add_command(chooser: Any) -> None:
+    summary = "find the topics of a corpus, and use them"
+    parser = chooser.add_parser("topics", help=summary, description=summary.capitalize() + ".")
+    parser.set_defaults(command=topics)
+    parser.add_argument(
+        "corpus", metavar="CORPUS", help="lines of text, a table, LDA-C, a .mtx or .npz matrix, or saved .topics"
+    )
+    add = parser.add_argument_group("reading").add_argument
+    add("--text", metavar="COLUMN", help="a table's column of text (default `text`)")
+    add("--vocab", metavar="FILE", help="a word on each line; by default, NAME.vocab.txt beside a file of counts")
+    add("--stop-words", metavar="FILE", help="`english` (the default), `none`, or a file of words")
+    add("--min-count", type=int, metavar="N", help="leave out words that occur fewer times")
+    add("--max-share", type=float, metavar="X", help="leave out words that are in more of the documents")
+    add("--min-length", type=int, metavar="N", help="leave out shorter words (default 2)")
+    add("--keep-case", action="store_true", help="do not put words in lower case")
+    add("--column", dest="copies", action="append", default=[], metavar="NAME=HEADER", help="as in author=president")
+    add("--encoding", dest="corpus_encoding", metavar="NAME", help="if it is not UTF-8, UTF-16 or Windows-1252")
+    add = parser.add_argument_group("fitting").add_argument
+    add("--model", metavar="MODEL", help="a .pgm file or a library model (default lda)")
+    add("-k", "--topics", type=int, metavar="N", help="how many topics")
+    add("--data", action="append", default=[], metavar="FILE", help="the model's other inputs; may repeat")
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="one more, such as alpha=0.5")
+    add("--method", default="auto", metavar="M", help="auto, gibbs, variational...")
+    for name in ("seed", "threads", "chains", "warmup", "draws", "max-sweeps", "max-iter", "batch-size", "restarts"):
+        add(f"--{name}", type=int, metavar="N")
+    add("--tol", type=float, metavar="X")
+    add("--save", metavar="FILE", help="keep the topics in a .topics file, which can then be given as CORPUS")
+    group = parser.add_argument_group("results")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--show", choices=("topics", "shares", "tokens", "trends"), help="default topics; with --new, shares")
+    add("--like", metavar="DOCUMENT", help="list the documents most like this one: its number from 0, or a text")
+    add("--score", metavar="FILE", help="the perplexity of these documents, by completion")
+    add("--hold-out", type=float, metavar="X", help="fit without this share of the documents, and score them")
+    add = group.add_argument
+    add("--new", dest="unseen", metavar="FILE", help="show these documents in place of the corpus")
+    add("-n", "--top", type=int, default=10, metavar="N", help="how many words or documents to list (default 10)")
+    add("--by", metavar="COLUMN", help="the dates, numbers or groups for trends; it also gives a model's `period`")
+    add("--every", metavar="SPAN", help="the length of a period: a number, of years for dates, or `month`")
+    add("--plot", metavar="FILE", help="draw the trends in a .svg, .png or .pdf file")
+    add("--all", action="store_true", help="show every row")
+    add("--json", action="store_true", help="write JSON instead of tables")
+    add("--out", metavar="FILE", help="write to this .json, .csv or .txt file")
+
+
+def _check(options: Namespace) -> None:
+    """Before the fit, which may be long."""
+    from ppl.data.corpora.corpus import whole
+    from ppl.topics.storage import checked_path
+
+    whole("--top", options.top)
+    for flag, is_given in (("--plot", options.plot), ("--every", options.every), ("trends", options.show == "trends")):
+        if is_given and not options.by:
+            raise ppl.Error(f"`{flag}` needs a column of dates, numbers or groups", help="name it with `--by`")
+    if options.unseen and (options.like or options.score or options.hold_out):
+        raise ppl.Error("`--new` cannot go with `--like`, `--score` or `--hold-out`")
+    if options.plot:
+        from ppl.pictures.chart import Chart, require_matplotlib
+
+        plots.check_picture(options.plot, Chart.formats, ())
+        require_matplotlib()
+    if options.save and not checked_path(options.save).parent.is_dir():
+        raise ppl.Error(f"cannot write {options.save}: there is no folder {Path(options.save).parent}")
+    sources = (options.corpus, options.vocab, options.stop_words, options.unseen, options.score, *options.data)
+    for written in filter(os.path.isfile, filter(None, (options.out, options.save, options.plot))):
+        for given in filter(os.path.isfile, filter(None, (*sources, _vocabulary_beside(options.corpus)))):
+            if os.path.samefile(given, written):
+                raise ppl.Error(f"this would overwrite {given}, which is an input", help="write to another file")
+
+
+def _vocabulary_beside(corpus: str) -> Path | None:
+    from ppl.data.corpora.counts import vocabulary_beside
+
+    return vocabulary_beside(Path(corpus)) if Path(corpus).name else None
+
+
+def _every(options: Namespace) -> Any:
+    return int(options.every) if options.every and options.every.isdecimal() else options.every
+
+
+def _with_columns(corpus: Corpus, options: Namespace) -> Corpus:
+    corpus = corpus.with_columns(**dict(pairs_of(options.copies, "--column", "NAME=HEADER")))
+    if not options.by:
+        return corpus
+    periods = corpus.periods(options.by, _every(options))
+    has_own = "period" in map(str.casefold, corpus.columns) and options.by.casefold() != "period"
+    return corpus if has_own else corpus.with_columns(period=periods)
+
+
+def _read_new(path: str, options: Namespace, known: Corpus) -> Corpus:
+    """Split as the `known` corpus was, but with all its words, so that the unknown ones can be counted."""
+    from ppl.data.corpora.reading import corpus_of, holds_lines
+
+    text = None if holds_lines(Path(path)) and not holds_lines(Path(options.corpus)) else options.text
+    corpus = corpus_of(path, known.tokeniser, text, encoding=options.corpus_encoding)
+    words = options.vocab or _vocabulary_beside(options.corpus)
+    if isinstance(corpus.vocabulary, range) and words:
+        corpus = corpus_of(path, known.tokeniser, vocabulary=words, encoding=options.corpus_encoding)
+    return _with_columns(corpus, options) if corpus.columns else corpus
+
+
+def topics(options: Namespace) -> None:
+    from ppl import topics as library
+    from ppl.cli import topic_tables as tables
+    from ppl.data.files import extension
+    from ppl.topics.storage import SUFFIX
+
+    _check(options)
+    call = commands.call_of(options, [{}])
+    running: dict[str, Any] = {"seed": call.seed, "threads": call.threads}
+    tuning = {**call.options, **({} if call.method == "auto" else {"method": call.method})}
+    found: Topics | None = None
+    if extension(Path(options.corpus)) == SUFFIX:
+        for name in (name for name in _FITTING if getattr(options, name) not in (None, False, [])):
+            raise ppl.Error(f"`--{name.replace('_', '-')}` is for fitting, and {options.corpus} is fitted already")
+        found, running = library.load(options.corpus), running | tuning
+        corpus = found.corpus
+    else:
+        reading = {name: getattr(options, name) for name in _READING if getattr(options, name) is not None}
+        reading |= {"stop_words": None} if options.stop_words == "none" else {}
+        reading |= {"vocabulary": options.vocab, "lower": not options.keep_case, "encoding": options.corpus_encoding}
+        corpus = _with_columns(library.read(options.corpus, options.text, **reading), options)
+    path = options.unseen or options.score
+    other = _read_new(path, options, corpus) if path else None
+    if options.hold_out is not None:
+        corpus, other = corpus.split(options.hold_out, call.seed or 0)
+    like = int(options.like) if options.like and options.like.isdecimal() else options.like
+    if isinstance(like, int):
+        corpus.number(like)
+    if options.by:
+        (other if options.unseen and other is not None else corpus).column(options.by)
+    if found is None:
+        found = library.fit(corpus, options.model or "lda", options.topics, call.data, **running, **tuning)
+    if options.save:
+        found.save(options.save)
+    if options.unseen:
+        found = found.infer(other, **running)
+    trends = found.trends(options.by, _every(options)) if options.plot or options.show == "trends" else None
+    result: output.Result
+    if like is not None:
+        result = tables.Similar(found, found.similar(like, options.top, **running))
+    elif other is not None and not options.unseen:
+        result = tables.Words(found, options.top, found.score(other, **running | {"seed": call.seed or 0}))
+    elif trends and options.show == "trends":
+        result = tables.Periods(trends)
+    elif options.show == "tokens":
+        result = tables.Tokens(found)
+    elif options.show == "shares" or (options.unseen and not options.show):
+        result = tables.Shares(found)
+    else:
+        result = tables.Words(found, options.top)
+    output.write(options, result)
+    if trends and options.plot:
+        trends.plot().save(options.plot)
+    if not found.converged:
+        print("warning: the run did not pass its checks", file=sys.stderr)
