@@ -37,7 +37,7 @@ class Mixture(NamedTuple):
 def assignment_of(program: Program, roles: Roles) -> Variable | None:
     """Of several choices that a word depends on, a token's own comes first, and a mere switch last."""
     parents = (program.variable_of.get(array) for array in program.parents_of(roles.word.stored))
-    choices = [node for node in parents if node and node.domain and _place_of(node, roles) is not None]
+    choices = [node for node in parents if node and node.domain and node is not roles.word and _place_of(node, roles)]
     if mixture_sum(program, roles.word) or not choices:
         return None
     return max(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import ppl
 from ppl.cli import commands, output, plots
 from ppl.cli.inputs import pairs_of
+from ppl.data.headers import Form
 
 if TYPE_CHECKING:
     from ppl.topics import Corpus, Topics
@@ -35,8 +36,6 @@ def add_command(chooser: Any) -> None:
     add("--max-share", type=float, metavar="X", help="leave out words that are in more of the documents")
     add("--min-length", type=int, metavar="N", help="leave out shorter words (default 2)")
     add("--keep-case", action="store_true", help="do not put words in lower case")
-    add("--column", dest="copies", action="append", default=[], metavar="NAME=HEADER", help="as in author=president")
-    add("--encoding", dest="corpus_encoding", metavar="NAME", help="if it is not UTF-8, UTF-16 or Windows-1252")
     add = parser.add_argument_group("fitting").add_argument
     add("--model", metavar="MODEL", help="a .pgm file or a library model (default lda)")
     add("-k", "--topics", type=int, metavar="N", help="how many topics")
@@ -99,8 +98,16 @@ def _every(options: Namespace) -> Any:
     return int(options.every) if options.every and options.every.isdecimal() else options.every
 
 
+def _form(options: Namespace) -> Form:
+    header = [name.strip() for name in options.header.split(",")] if options.header else None
+    return Form(header, options.sheet, options.encoding, options.decimal)
+
+
 def _with_columns(corpus: Corpus, options: Namespace) -> Corpus:
-    corpus = corpus.with_columns(**dict(pairs_of(options.copies, "--column", "NAME=HEADER")))
+    held: dict[str, list[Any]] = {}
+    for name, header in pairs_of(options.column, "--column", "NAME=HEADER"):
+        held.setdefault(name, []).append(corpus.column(header))
+    corpus = corpus.with_columns(**{name: list(zip(*each)) if each[1:] else each[0] for name, each in held.items()})
     if not options.by:
         return corpus
     periods = corpus.periods(options.by, _every(options))
@@ -113,10 +120,10 @@ def _read_new(path: str, options: Namespace, known: Corpus) -> Corpus:
     from ppl.data.corpora.reading import corpus_of, holds_lines
 
     text = None if holds_lines(Path(path)) and not holds_lines(Path(options.corpus)) else options.text
-    corpus = corpus_of(path, known.tokeniser, text, encoding=options.corpus_encoding)
+    corpus = corpus_of(path, known.tokeniser, text, form=_form(options))
     words = options.vocab or _vocabulary_beside(options.corpus)
     if isinstance(corpus.vocabulary, range) and words:
-        corpus = corpus_of(path, known.tokeniser, vocabulary=words, encoding=options.corpus_encoding)
+        corpus = corpus_of(path, known.tokeniser, vocabulary=words, form=_form(options))
     return _with_columns(corpus, options) if corpus.columns else corpus
 
 
@@ -127,7 +134,8 @@ def topics(options: Namespace) -> None:
     from ppl.topics.storage import SUFFIX
 
     _check(options)
-    call = commands.call_of(options, [{}])
+    # The options for reading are about the corpus, and a library model's own sample is not wanted.
+    call = commands.call_of(Namespace(**vars(options) | dict.fromkeys(Form._fields) | {"column": []}), [{}])
     running: dict[str, Any] = {"seed": call.seed, "threads": call.threads}
     tuning = {**call.options, **({} if call.method == "auto" else {"method": call.method})}
     found: Topics | None = None
@@ -139,7 +147,7 @@ def topics(options: Namespace) -> None:
     else:
         reading = {name: getattr(options, name) for name in _READING if getattr(options, name) is not None}
         reading |= {"stop_words": None} if options.stop_words == "none" else {}
-        reading |= {"vocabulary": options.vocab, "lower": not options.keep_case, "encoding": options.corpus_encoding}
+        reading |= {"vocabulary": options.vocab, "lower": not options.keep_case} | _form(options)._asdict()
         corpus = _with_columns(library.read(options.corpus, options.text, **reading), options)
     path = options.unseen or options.score
     other = _read_new(path, options, corpus) if path else None
@@ -161,7 +169,8 @@ def topics(options: Namespace) -> None:
     if like is not None:
         result = tables.Similar(found, found.similar(like, options.top, **running))
     elif other is not None and not options.unseen:
-        result = tables.Words(found, options.top, found.score(other, **running | {"seed": call.seed or 0}))
+        running["seed"] = call.seed or 0
+        result = tables.Words(found, options.top, found.score(other, **running))
     elif trends and options.show == "trends":
         result = tables.Periods(trends)
     elif options.show == "tokens":

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.cells import folded, is_gap
+from ppl.data import reading
+from ppl.data.cells import BAD, as_numbers, folded, is_gap
 from ppl.data.columns import Columns, expanded, objects
 from ppl.data.corpora import counts
 from ppl.data.corpora.corpus import Corpus, fraction, whole
@@ -20,10 +21,12 @@ from ppl.data.files import extension, read_columns, table_of_records
 from ppl.data.frames import frame_columns
 from ppl.data.headers import Form, Wanted
 from ppl.errors import DataError, did_you_mean, listing, within_limits
+from ppl.ir.operations import Numbers
 
 TEXT_COLUMN = "text"
 LINE_SUFFIXES = ("", ".txt", ".text", ".dat")
 _SHORTEST_WORD = 2
+_PLAIN = Form()
 
 
 class _EveryColumn(Wanted):
@@ -45,17 +48,21 @@ def read(
     max_share: float = 1,
     min_length: int = _SHORTEST_WORD,
     lower: bool = True,
-    encoding: str | None = None,
+    **form: Any,
 ) -> Corpus:
     """From a file, a frame, a list of texts or of lists of words, or a matrix of counts. Empty documents stay.
 
     `text` names a table's column. `stop_words`, `min_length` and `lower` say how raw text is split into words.
+    `header`, `sheet`, `encoding` and `decimal` are those of `ppl.read`.
     """
     tokeniser = Tokeniser(_stop_words(stop_words), bool(lower), whole("min_length", min_length))
     limits = whole("min_count", min_count), fraction("max_share", max_share)
     if not isinstance(columns, Mapping | None):
         raise DataError("`columns` must be a dict from names to columns", help='as in {"author": "president"}')
-    corpus = corpus_of(source, tokeniser, text, vocabulary, encoding)
+    for name in form.keys() - Form._fields:
+        known = [*read.__annotations__, *Form._fields]
+        raise DataError(f"`read` has no option `{name}`", help=did_you_mean(name, known))
+    corpus = corpus_of(source, tokeniser, text, vocabulary, reading.read(source, **form).form)
     return corpus.pruned(*limits).with_columns(**{str(name): each for name, each in (columns or {}).items()})
 
 
@@ -69,15 +76,16 @@ def _stop_words(given: Any) -> frozenset[str]:
 
 
 def corpus_of(
-    source: Any, tokeniser: Tokeniser, text: str | None = None, vocabulary: Any = None, encoding: str | None = None
+    source: Any, tokeniser: Tokeniser, text: str | None = None, vocabulary: Any = None, form: Form = _PLAIN
 ) -> Corpus:
     if not isinstance(text, str | None):
         raise DataError("`text` must be the name of a column")
-    words = None if vocabulary is None else counts.read_vocabulary(vocabulary, encoding)
+    words = None if vocabulary is None else counts.read_vocabulary(vocabulary, form.encoding)
     table = None
     if isinstance(source, str | os.PathLike):
-        source, table = _of_file(Path(source), text, words, encoding)
-    elif not isinstance(source, Corpus) and (getattr(source, "ndim", 2) != 1 or getattr(source.dtype, "names", None)):
+        source, table = _of_file(Path(source), text, words, form)
+    elif not hasattr(source, "to_frame"):
+        # A series is a list of texts, whatever its name.
         table = _table_of(source)
     if table is not None:
         source, columns = _text_of(table, text)
@@ -106,22 +114,20 @@ def holds_lines(path: Path) -> bool:
     return extension(path) in LINE_SUFFIXES
 
 
-def _of_file(
-    path: Path, text: str | None, words: Sequence[Any] | None, encoding: str | None
-) -> tuple[Any, Columns | None]:
+def _of_file(path: Path, text: str | None, words: Sequence[Any] | None, form: Form) -> tuple[Any, Columns | None]:
     """Its documents, or else its table."""
     suffix = extension(path)
     if not os.path.exists(path) and " " in str(path) and not suffix[1:].isalnum():
         raise DataError(f"there is no file `{str(path)[:40]}`", help="put a text in a list, since a string is a path")
     if suffix not in counts.SUFFIXES and (suffix not in LINE_SUFFIXES or text is not None):
         wanted = _EveryColumn(lambda header: folded(header) == folded(text or TEXT_COLUMN))
-        found = read_columns(path, wanted, Form(encoding=encoding))
+        found = read_columns(path, wanted, form)
         return None, _without_blank_rows(found) if isinstance(found, Columns) else _table_of(found)
-    lines = None if suffix in (".mtx", ".npz") else counts.lines_of(path, encoding)
+    lines = None if suffix in (".mtx", ".npz") else counts.lines_of(path, form.encoding)
     if lines is not None and suffix in LINE_SUFFIXES and not counts.is_ldac(lines):
         return lines, None
     if words is None and (beside := counts.vocabulary_beside(path)):
-        words = counts.read_vocabulary(beside, encoding)
+        words = counts.read_vocabulary(beside, form.encoding)
     if lines is None:
         return counts.of_matrix(counts.read_matrix(path), words), None
     return counts.read_ldac(lines, str(path), words), None
@@ -149,8 +155,17 @@ def _without_blank_rows(table: Columns) -> Columns:
     return Columns.of(table.select(np.delete(np.arange(len(table.rows)), rows))) if rows.size else table
 
 
+def _with_decimal_points(cells: Numbers) -> Numbers:
+    if cells.dtype != object or not any(isinstance(cell, str) and "," in cell for cell in cells.tolist()):
+        return cells
+    numbers = as_numbers(cells, uses_decimal_comma=True)
+    return cells if (numbers == BAD).any() else numbers
+
+
 def _text_of(table: Columns, text: str | None) -> tuple[Any, dict[str, Any]]:
     named = [(header.strip(), np.asarray(expanded(column))) for header, column in table.columns if header.strip()]
+    if table.uses_decimal_comma:
+        named = [(header, _with_decimal_points(cells)) for header, cells in named]
     headers, wanted = [header for header, _ in named], text or TEXT_COLUMN
     found = [at for at, header in enumerate(headers) if folded(header) == folded(wanted)]
     if len(found) != 1:

@@ -58,9 +58,11 @@ def _is_word(program: Program, node: Variable) -> bool:
     """Whether it is a choice among many, which hangs on another choice and on which nothing hangs."""
     if not (node.law and node.domain and node.domain.members != (False, True) and len(node.axes) in (1, 2)):
         return False
-    if node.domain.varies or any(node.stored in program.parents_of(other.stored) for other in program.nodes):
+    others = (other.stored for other in program.nodes if other is not node)
+    if node.domain.varies or any(node.stored in program.parents_of(other) for other in others):
         return False
-    return any(parent.domain for parent in program.parents_of(node.stored)) or bool(mixture_sum(program, node))
+    parents = (parent for parent in program.parents_of(node.stored) if parent is not node.array)
+    return any(parent.domain for parent in parents) or bool(mixture_sum(program, node))
 
 
 def find_roles(program: Program, columns: Container[str] = ()) -> Roles | None:
