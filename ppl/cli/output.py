@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from ppl.errors import Error
+from ppl.errors import Error, visible
 from ppl.results.summary import MOST_ROWS
 from ppl.saving import write_whole
 from ppl.storage.files import NETCDF, WHOLE, save
@@ -29,4 +29,4 @@ def write(options: Namespace, result: Result | Cases) -> None:
     if path:
         write_whole(path, pieces)
     else:
-        sys.stdout.writelines(pieces)
+        sys.stdout.writelines(map(visible, pieces) if sys.stdout.isatty() else pieces)
