@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ppl.compiler.outline import Outline
-from ppl.errors import within_limits
+from ppl.errors import ModelError, within_limits
+from ppl.ir import tree
 from ppl.questions.asking import Compilations
 
 if TYPE_CHECKING:
+    from ppl.structure.equivalence import Pattern
     from ppl.structure.view import View
 
 Names = str | Iterable[str]
@@ -115,6 +117,20 @@ class Graph:
         view = self._under(data)
         cliques, name = maximal_cliques(moralised(view.finest.skeleton)), view.every_name
         return [[name[vertex] for vertex in clique] for clique in cliques]
+
+    @cached_property
+    def pattern(self) -> Pattern[str]:
+        """The CPDAG, in which a plate's variable is one node."""
+        from ppl.structure.equivalence import cpdag_of
+
+        if any(isinstance(each, tree.FactorStatement) for each, _ in tree.flatten(self._compilations.statements)):
+            raise ModelError("only a directed model has a CPDAG, and this has a `factor`")
+        return cpdag_of(self.edges)
+
+    @within_limits
+    def reversible_edges(self) -> list[tuple[str, str]]:
+        """Those that run the other way in some graph with the same independencies."""
+        return self.pattern.open_edges()
 
     @within_limits
     def factorisation(self) -> str:
