@@ -74,6 +74,7 @@ _CURES = {
     "divergent": 'the density has a wall or a narrow neck: give bounded nodes their type, try `method="gibbs"`, or'
     " tighten the prior of a scale",
     "slow": "raise `max_sweeps` or `draws`, or reduce the correlation between unknowns, as by centring predictors",
+    "unsettled": "raise `max_sweeps`, or with `draws`, `warmup`",
     "restless": "raise `damping` or `max_iter`, or use an exact method",
     "climbing": "raise `max_iter` or `tol`, or use a sampler",
     "uneven": 'the evidence is far from the prior: raise `max_sweeps` or `draws`, or use `method="auto"`',

@@ -15,13 +15,13 @@ from ppl.native.statements import OUT, Function, Put, Repeat, Statement, When
 _LINEAR, _SQUARE = Statistic(1), Statistic(2)
 
 
-def _within(loops: Sequence[Loop], body: list[Statement]) -> list[Statement]:
+def within(loops: Sequence[Loop], body: list[Statement]) -> list[Statement]:
     for over, size in reversed(loops):
         body = [Repeat(over, size, body)]
     return body
 
 
-def _summed(parts: Iterable[Part]) -> Term:
+def summed(parts: Iterable[Part]) -> Term:
     def one(part: Part) -> Term:
         term = cast(total(part.terms), "real")
         for over, size in reversed(part.loops):
@@ -36,7 +36,7 @@ def finite_weights(units: Units, parts: Sequence[Part], least: Term, size: Term)
     k = index("k")
     value = cast(least + k, units.array.kind)
     if units.refresh:
-        body = [Put(units.array, units.address, value), *units.refresh, Put(OUT, k, _summed(parts))]
+        body = [Put(units.array, units.address, value), *units.refresh, Put(OUT, k, summed(parts))]
         return Function([Repeat(k, size, body)])
 
     def for_each_value(term: Term, adds: bool) -> list[Statement]:
@@ -46,7 +46,7 @@ def finite_weights(units: Units, parts: Sequence[Part], least: Term, size: Term)
 
     focus, statements = units.focus(value), for_each_value(ZERO, adds=False)
     for part in parts:
-        statements += _within(part.loops, for_each_value(focus.on(total(part.terms), part.only), adds=True))
+        statements += within(part.loops, for_each_value(focus.on(total(part.terms), part.only), adds=True))
     return Function(statements)
 
 
@@ -65,7 +65,7 @@ class Split(NamedTuple):
         """Leaves the coefficient of each in `out`."""
         body: list[Statement] = [Put(OUT, const(at), ZERO) for at in range(len(statistics))]
         for loops, found in self.coefficients:
-            body += _within(loops, [Put(OUT, const(statistics.index(key)), term, True) for key, term in found.items()])
+            body += within(loops, [Put(OUT, const(statistics.index(key)), term, True) for key, term in found.items()])
         return body
 
 
@@ -99,7 +99,7 @@ def prepared_density(units: Units, found: Split) -> tuple[Function, Function]:
     statistics, x = found.statistics, load(units.array, units.address)
     body = found.gather(statistics)
     weights = {key: load(OUT, at) for at, key in enumerate(statistics)}
-    terms = [_summed(found.rest)]
+    terms = [summed(found.rest)]
     if _LINEAR in weights and _SQUARE in weights:
         # Measured from the present value, since the two may be large and nearly cancel.
         body.append(Put(OUT, const(len(statistics)), x))
@@ -120,5 +120,5 @@ def dirichlet_counts(units: Units, parts: Sequence[Part], size: Term) -> Functio
         for loops, guard, address, weight in counts:
             place = address - units.address
             is_in_row = choose(guard, (place >= 0) & (place < size), False)
-            body += _within((*part.loops, *loops), [When(is_in_row, [Put(OUT, place, weight, True)])])
+            body += within((*part.loops, *loops), [When(is_in_row, [Put(OUT, place, weight, True)])])
     return Function(body)

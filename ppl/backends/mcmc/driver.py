@@ -55,7 +55,7 @@ def sample(
 ) -> SampledAnswer:
     threads = min(request.threads or os.cpu_count() or 1, settings.chains)
     with ThreadPoolExecutor(threads) as pool:
-        return _Run(graph, sampler, request, settings, pool if threads > 1 else None, rival).until_checked()
+        return Run(graph, sampler, request, settings, pool if threads > 1 else None, rival).until_checked()
 
 
 def _fewest_hits(records: list[Record]) -> float:
@@ -64,7 +64,7 @@ def _fewest_hits(records: list[Record]) -> float:
     return min((min(draws.sum(), draws.size - draws.sum()) for draws in events if len(draws) == 1), default=np.inf)
 
 
-class _Run:
+class Run:
     def __init__(
         self,
         graph: FactorGraph,
@@ -86,7 +86,7 @@ class _Run:
         self.rng, environment = np.random.default_rng(own), sampler.code.link(graph.store)
         self.chains, self.rival = [Chain(sampler, environment, seed) for seed in seeds], rival
         for chain, old in zip(self.chains, before):
-            chain.state[:] = old.state
+            chain.state[:], chain.held = old.state, old.held
         self.is_started, self.swept, self.planned = bool(before), 0, 0
         self.tuners = [
             (step, step.tuner([chain.memory[start:stop] for chain in self.chains], settings))
@@ -139,7 +139,7 @@ class _Run:
             if self._restarts_strays(recorder, faults):
                 del recorder, records
                 shared = self.graph, self.sampler, self.request, settings, self.pool, self.rival
-                return _Run(*shared, self.chains, (*self.spent, self.swept)).until_checked()
+                return Run(*shared, self.chains, (*self.spent, self.swept)).until_checked()
             most_kept = min(most_kept, recorder.longest)
             is_last = is_spent or left < sweeps or self._is_hopeless(faults, sweeps, budget)
             need = math.inf if is_last else sweeps * max(shortfalls) * self.work
@@ -148,11 +148,11 @@ class _Run:
             stronger = self.sampler.stronger if faults else None
             if stronger and (is_last or sweeps * self.sampler.work > _FIRST_DRAWS * stronger.work):
                 del recorder, records
-                return _Run(self.graph, stronger, self.request, settings, self.pool).until_checked()
+                return Run(self.graph, stronger, self.request, settings, self.pool).until_checked()
             if faults and (other := self._better_sampler(need, faults)):
                 del recorder, records
                 rival = Rival(lambda: self.sampler, need) if self.rival and self.rival.need is None else None
-                return _Run(self.graph, other, self.request, settings, self.pool, rival, self.chains).until_checked()
+                return Run(self.graph, other, self.request, settings, self.pool, rival, self.chains).until_checked()
             if is_last:
                 break
             # This round's draws must be freed before the next one's are made.
@@ -250,6 +250,7 @@ class _Run:
         progress.report("sampling", self.swept / self.planned)
         for chain in self.chains:
             if chain.record[frame.FAULT]:
+                self.sampler.refuse_impossible(self.graph, chain)
                 raise self._improper(int(chain.record[frame.FAULT]) - 1)
 
     def _improper(self, address: int) -> NotConverged:

@@ -10,11 +10,16 @@ class Gibbs(Backend):
     options = ("chains", "warmup", "draws", "max_sweeps", "scan", "block", "max_memory", "steps", "without")
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
-        from ppl.backends.mcmc.sampling import Recipe, plan_for, plan_sampler
+        from ppl.backends.mcmc.collapsed.rewrite import collapse_of
+        from ppl.backends.mcmc.sampling import Recipe, plan_for, plan_sampler, refusal_of
         from ppl.backends.mcmc.settings import Settings
         from ppl.backends.mcmc.tabled.choice import table_sampler
 
         settings = Settings.of(request.options)
+        if collapse := collapse_of(graph, settings, request.is_auto):
+            from ppl.backends.mcmc.collapsed.planning import plan_collapsed
+
+            return refusal_of(collapse.graph, settings, Recipe("gibbs")) or plan_collapsed(collapse, request, settings)
         if not settings.steps and (found := table_sampler(graph, request, settings.block == "zeros")):
             return plan_for(*found, request)
         pruned = without_barren(graph)

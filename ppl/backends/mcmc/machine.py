@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,6 +96,9 @@ class Sampler:
         """One of these elements that has other possible values beyond the steps' reach."""
         raise NotImplementedError
 
+    def refuse_impossible(self, graph: FactorGraph, chain: Chain) -> None:
+        """When a step has found nothing to draw: raise, if the evidence is to blame."""
+
     @cached_property
     def stronger(self) -> Sampler | None:
         """One that costs more to prepare, for when this one fails its checks."""
@@ -120,6 +123,8 @@ class Chain:
         self.sampler, self._environment = sampler, environment
         self.state = np.zeros(3 * sampler.layout.plane + _PADDING)
         self.memory = np.zeros(sampler.memory_starts[-1] + _PADDING)
+        # What steps keep in arrays of their own, to which the state points.
+        self.held: dict[object, Any] = {}
         self._rng = seed.generate_state(4 + _PADDING, np.uint64)
         self._scratch = np.zeros(max((step.scratch for step in sampler.steps), default=0) + REPAIR_SCRATCH + _PADDING)
         self.record = np.zeros(frame.CHAIN_FIELDS + _PADDING, dtype=np.int64)
@@ -151,6 +156,8 @@ class Chain:
         layout = self.sampler.layout
         planes = self.state[:-_PADDING].reshape(3, -1)
         for array, top in layout.planes.items():
+            if not (array.is_derived or array in batch.values):
+                continue
             values = batch.derive(array)[:, draw] if array.is_derived else batch.values[array][:, draw]
             cells = slice(layout.offsets[array], layout.offsets[array] + values.size)
             planes[0, cells] = values if array.kind == "real" else np.where(np.isnan(values), 0, values)

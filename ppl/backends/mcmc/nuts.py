@@ -14,10 +14,14 @@ class Nuts(Backend):
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
         if not any(node.is_continuous for node in graph.latents):
             return Refusal("no unknown is continuous")
+        from ppl.backends.mcmc.collapsed.rewrite import collapse_of
         from ppl.backends.mcmc.preference import need_for_gradients
         from ppl.backends.mcmc.sampling import Recipe, plan_sampler
+        from ppl.backends.mcmc.settings import Settings
 
         pruned, is_free = without_barren(graph), request.is_auto and request.options.keys().isdisjoint(_OWN_OPTIONS)
+        if is_free and collapse_of(graph, Settings.of(request.options), True):
+            return Refusal("its labels are drawn more cheaply from tables of counts")
         if not is_free:
             return plan_sampler(pruned, request, Recipe("nuts"))
         reason = need_for_gradients(pruned, request)

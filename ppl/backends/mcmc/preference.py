@@ -37,7 +37,7 @@ def _need(whole: FactorGraph, settings: Settings) -> str | None:
     gaussian = jointly_gaussian(graph, nodes)[0]
     others = [node for node in nodes if node not in gaussian]
     for node in others:
-        if not _has_statistics(graph, node):
+        if not has_statistics(graph, node):
             return f"the conditional of {node} has no few statistics"
         if counts[node] > 1 and node.support == "real" and _has_unknown_parents(graph, node):
             return f"{node} is a hierarchy that is not Gaussian given the rest"
@@ -66,7 +66,7 @@ def _has_unknown_parents(graph: FactorGraph, node: Variable) -> bool:
     return any(other.is_continuous and other.stored in parents for other in graph.latents)
 
 
-def _has_statistics(graph: FactorGraph, node: Variable) -> bool:
+def has_statistics(graph: FactorGraph, node: Variable) -> bool:
     """Whether all that its children say of an element can be gathered once for each update."""
     array = node.stored
     for factor in graph.factors:

@@ -31,6 +31,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.factors.squares import jointly_gaussian
 from ppl.factors.statistics import with_statistics
 from ppl.ir.arrays import Array
+from ppl.ir.operations import Numbers
 from ppl.ir.reads import reads_of
 
 _NANOSECONDS_PER_OPERATION = 5
@@ -50,6 +51,10 @@ class Recipe(NamedTuple):
 
 def plan_sampler(graph: FactorGraph, request: Request, recipe: Recipe) -> Plan | Refusal:
     settings = Settings.of(request.options)
+    return refusal_of(graph, settings, recipe) or plan_for(graph, sampler_for(graph, recipe, settings), request, recipe)
+
+
+def refusal_of(graph: FactorGraph, settings: Settings, recipe: Recipe) -> Refusal | None:
     for node in graph.latents:
         if node.law and node.is_continuous and node.law.is_censored:
             return Refusal(
@@ -65,29 +70,38 @@ def plan_sampler(graph: FactorGraph, request: Request, recipe: Recipe) -> Plan |
             raise ModelError(f"`steps` has `{name}`, which is not a node", help=did_you_mean(name, nodes))
         if step == "nuts" and not nodes[name].is_continuous:
             raise ModelError(f"`{name}` is discrete, so NUTS cannot move it")
-    return plan_for(graph, sampler_for(graph, recipe, settings), request, recipe)
+    return None
 
 
 def sampler_for(graph: FactorGraph, recipe: Recipe, settings: Settings) -> Sampler:
     key = "sampler", recipe.method, recipe.key, settings.design
-    return graph.remember(key, lambda: _Composition(graph, recipe, settings).sampler())
+    return graph.remember(key, lambda: Composition(graph, recipe, settings).sampler())
 
 
 def reduced(graph: FactorGraph, settings: Settings) -> tuple[FactorGraph, list[str]]:
     return (graph, []) if "statistics" in settings.without else with_statistics(graph)
 
 
-class _Composition:
-    def __init__(self, graph: FactorGraph, recipe: Recipe, settings: Settings) -> None:
-        self.graph, self.lines = reduced(graph, settings)
-        self.recipe, self.settings, self.layout = recipe, settings, Layout(self.graph)
-        self.chosen = {node: step for node in graph.latents if (step := dict(settings.steps).get(node.name))}
-        for node in graph.latents:
+class Composition:
+    """If it is only `part` of a sampler, it is given that one's layout and the nodes that it is to move."""
+
+    def __init__(
+        self, graph: FactorGraph, recipe: Recipe, settings: Settings, part: tuple[Layout, list[Variable]] | None = None
+    ) -> None:
+        self.graph, self.lines = (graph, []) if part else reduced(graph, settings)
+        self.recipe, self.settings, self.is_whole = recipe, settings, part is None
+        self.layout, nodes = part or (Layout(self.graph), graph.latents)
+        self.chosen = {node: step for node in nodes if (step := dict(settings.steps).get(node.name))}
+        for node in nodes:
             if node.support in MATRICES or (node.is_continuous and recipe.method == "nuts"):
                 self.chosen.setdefault(node, "nuts")
-        self.left = [node for node in _deepest_first(self.graph) if self.chosen.get(node) != "nuts"]
+        self.left = [node for node in _deepest_first(self.graph, nodes) if self.chosen.get(node) != "nuts"]
 
     def sampler(self) -> Sampler:
+        return GeneratedSampler(self.layout, *self.steps(), self.recipe.method, self.lines)
+
+    def steps(self) -> tuple[list[Step], Numbers]:
+        """And the elements that zeros may trap."""
         graph, layout = self.graph, self.layout
         first, last = self._hamiltonian()
         first += self._gaussian()
@@ -96,9 +110,8 @@ class _Composition:
         if _may_be_tied(graph, discrete):
             joint = plan_joint_steps(Ground(graph, layout, discrete), self.settings.block == "zeros")
         steps = [step for node in self.left for step in self._own_steps(node, joint)]
-        redrawing = [] if last else plan_regeneration(graph, layout)
-        steps = [step for step in [*first, *steps, *joint.steps, *redrawing, *last] if step.sites]
-        return GeneratedSampler(layout, steps, joint.at_risk, self.recipe.method, self.lines)
+        redrawing = [] if last or not self.is_whole else plan_regeneration(graph, layout)
+        return [step for step in [*first, *steps, *joint.steps, *redrawing, *last] if step.sites], joint.at_risk
 
     def _own_steps(self, node: Variable, joint: Joint | None = None) -> list[Step]:
         graph, kind = self.graph, self.chosen.get(node, self.recipe.method)
@@ -129,7 +142,7 @@ class _Composition:
         summed = [found for node in finite if may_sum and (found := summed_out(self.graph, node))]
         self.left = [node for node in self.left if all(node is not each.node for each in summed)]
         density = Density(self.graph, self.layout, nodes, summed, "noncentring" not in self.settings.without)
-        step = nuts_step(density, nodes, not self.left, self.settings)
+        step = nuts_step(density, nodes, self.is_whole and not self.left, self.settings)
         draws = [
             replace(own, description=f"{each.node}: summed out, then drawn given the rest", is_closing=not self.left)
             for each in summed
@@ -154,29 +167,35 @@ class _Composition:
         return [step] if step else []
 
 
+def lines_of(graph: FactorGraph, sampler: Sampler) -> list[str]:
+    lines = [*dict.fromkeys(line for step in sampler.steps for line in step.description.splitlines()), *sampler.notes]
+    return lines + [f"`{array.name}`: drawn afterwards where no evidence depends on it" for array in graph.dropped]
+
+
+def cost_of(sampler: Sampler, settings: Settings) -> float:
+    return _NANOSECONDS_PER_OPERATION * settings.chains * (settings.warmup + (settings.draws or 1000)) * sampler.work
+
+
 def plan_for(graph: FactorGraph, sampler: Sampler, request: Request, recipe: Recipe | None = None) -> Plan:
-    settings = Settings.of(request.options)
-    sweeps = settings.chains * (settings.warmup + (settings.draws or 1000))
-    lines = [*dict.fromkeys(line for step in sampler.steps for line in step.description.split("\n")), *sampler.notes]
-    lines += [f"`{array.name}`: drawn afterwards where no evidence depends on it" for array in graph.dropped]
+    settings, lines = Settings.of(request.options), lines_of(graph, sampler)
     rival = None
     if recipe and recipe.rival:
         rival = driver.Rival(partial(sampler_for, graph, Recipe(recipe.rival), settings))
         lines.append(f"if it mixes poorly, `{recipe.rival}` gets a trial, and the better of the two goes on")
     return Plan(
         lambda: driver.sample(graph, sampler, request, settings, rival),
-        _NANOSECONDS_PER_OPERATION * sweeps * sampler.work,
+        cost_of(sampler, settings),
         lambda: lines,
     )
 
 
-def _deepest_first(graph: FactorGraph) -> list[Variable]:
+def _deepest_first(graph: FactorGraph, nodes: list[Variable]) -> list[Variable]:
     """So that one sweep carries the data all the way up a hierarchy."""
     depth: dict[Array, int] = {}
     for group in graph.program.node_groups:
         parents = (parent for array in group for parent in graph.program.parents_of(array))
         depth |= dict.fromkeys(group, 1 + max((depth.get(parent, 0) for parent in parents), default=0))
-    return sorted(graph.latents, key=lambda node: -depth[node.stored])
+    return sorted(nodes, key=lambda node: -depth[node.stored])
 
 
 def _may_be_tied(graph: FactorGraph, nodes: list[Variable]) -> bool:

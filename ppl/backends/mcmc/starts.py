@@ -91,7 +91,7 @@ def _start(graph: FactorGraph, sampler: GeneratedSampler, chains: Sequence[Chain
         if not waiting:
             return
         if source == TAMED:
-            _refuse_hopeless(graph)
+            refuse_hopeless(graph)
     # A search may fling a continuous unknown far into its tails, so at first only discrete ones move.
     is_mixed = len({node.is_continuous for node in graph.latents}) > 1
     attempts = [(TAMED_IN_ORDER, True)] * is_mixed + [(each, False) for each in (TAMED_IN_ORDER, MODEST, PRIOR, PRIOR)]
@@ -135,7 +135,7 @@ def _off_cliffs(graph: FactorGraph, batch: Batch, are_possible: bool = False) ->
 
 
 def no_start(graph: FactorGraph, fault: str | None) -> Intractable:
-    _refuse_hopeless(graph)
+    refuse_hopeless(graph)
     cure = "the evidence may be impossible, or possible only far from the prior"
     return Intractable(f"no possible starting point was found: {fault}", help=cure)
 
@@ -235,7 +235,7 @@ def _amend(
     return np.where(is_unusable, modest[addresses, 0 if node.is_vector else rng.integers(size, size=drawn.size)], drawn)
 
 
-def _refuse_hopeless(graph: FactorGraph) -> None:
+def refuse_hopeless(graph: FactorGraph) -> None:
     for factor in graph.factors:
         low, high = Intervals(graph.store.bounds, graph.instances(factor))(factor.term)
         for place in np.flatnonzero((high == -np.inf) | np.isnan(high))[:1]:

@@ -44,6 +44,13 @@ def _assign(costs: Doubles, size: int, owners: Ints, reals: Doubles, marks: Ints
 
 
 @Kernel
+def assign(costs: Doubles, size: int, owners: Ints, reals: Doubles, marks: Ints) -> float:
+    """Leaves in `owners` (size + 1) the row of `costs` (size, size) that each column gets."""
+    _assign(costs, size, owners, reals, marks)
+    return 0.0
+
+
+@Kernel
 def match(
     draws: int,
     size: int,

@@ -1,0 +1,1 @@
+"""Sampling with Dirichlet and Beta nodes integrated out into tables of counts."""

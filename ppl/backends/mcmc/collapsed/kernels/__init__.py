@@ -1,0 +1,1 @@
+"""Sweeps over tokens, on tables laid out for them."""

@@ -1,0 +1,180 @@
+"""A run whose chains are not expected to agree. It is judged on label-free quantities, and reports one chain."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from ppl.backends.mcmc.collapsed.answer import ModeAnswer
+from ppl.backends.mcmc.collapsed.sampler import LOG_JOINT, CollapsedSampler, Noting
+from ppl.backends.mcmc.driver import FEWEST_SWEEPS, Run
+from ppl.backends.mcmc.settings import Settings
+from ppl.backends.protocol import Request
+from ppl.errors import Intractable, counted
+from ppl.ir.arrays import Array
+from ppl.ir.operations import Numbers
+from ppl.results.labels.modes import Modes, drift_of, stability_of
+from ppl.results.sampled import MOST_DRAWS
+from ppl.results.verdict import Fault
+from ppl.threads import thread_count
+
+_NOTED_EVERY = 10
+# The first round is as long as this work allows, within these bounds; and so is the whole run.
+_FIRST_WORK, _SHORTEST, _LONGEST = 1e8, 200, 1000
+_MOST_WORK, _LEAST_BUDGET = 2e10, 3200
+# What may still change between the halves of a round: the log joint for each draw that is counted, and a scalar's size.
+MOST_DRIFT, _MOST_SCALAR_DRIFT = 0.02, 0.1
+_USUAL_DRAWS, _LABEL_BYTES, _OTHER_BYTES = 100, 1 << 26, 1 << 28
+# Short trajectories serve, since what they are conditioned on changes at every sweep.
+_DEEPEST = 4
+
+
+def sample_one_mode(sampler: CollapsedSampler, request: Request, settings: Settings) -> ModeAnswer:
+    threads = thread_count(request.threads, settings.chains)
+    with ThreadPoolExecutor(threads) as pool:
+        return ModeRun(sampler, request, settings, pool if threads > 1 else None).until_settled()
+
+
+class ModeRun(Run):
+    sampler: CollapsedSampler
+
+    def __init__(
+        self, sampler: CollapsedSampler, request: Request, settings: Settings, pool: ThreadPoolExecutor | None
+    ) -> None:
+        super().__init__(sampler.collapse.graph, sampler, request, replace(settings, max_depth=_DEEPEST), pool)
+        self._noting = next(tuner for _, tuner in self.tuners if isinstance(tuner, Noting))
+        # What suits one chain's mode does not suit another's.
+        self.tuners = [
+            (step, step.tuner([chain.memory[start:stop]], self.settings))
+            for step, (start, stop) in zip(sampler.steps, pairwise(sampler.memory_starts))
+            for chain in self.chains
+            if step.tuner and not step.is_closing
+        ]
+        self._scalars = [node for node in sampler.collapse.rest if not node.axes]
+        # The sweeps after which the label-free quantities were noted, and those as (quantity, chain).
+        self._times, self._noted = list[int](), list[Numbers]()
+
+    @property
+    def work(self) -> float:
+        return self.sampler.work
+
+    def _note(self) -> None:
+        if self._times[-1:] != [self.swept]:
+            list((self.pool.map if self.pool else map)(lambda chain: chain.run(0), self.chains))
+            scalars = [[self.sampler.cells(chain, node.stored)[0] for chain in self.chains] for node in self._scalars]
+            self._times.append(self.swept)
+            self._noted.append(np.array([self._noting.taken()[:, -1], *scalars]))
+
+    def _advance(self, steps: Numbers, sweeps: int, thin: int, kept: Numbers, out: Numbers) -> None:
+        stop = self.swept + sweeps
+        while self.swept < stop:
+            super()._advance(steps, min(stop - self.swept, _NOTED_EVERY - self.swept % _NOTED_EVERY), 0, kept, out)
+            if not self.swept % _NOTED_EVERY:
+                self._note()
+
+    def sweep(self, count: int) -> None:
+        """Leaves the counts in the state."""
+        for done in range(0, count, self.at_once):
+            nothing = np.zeros(0, dtype=np.int64), np.zeros((0, len(self.chains), 0))
+            self._advance(self.sampler.code.record, min(self.at_once, count - done), 0, *nothing)
+        self._note()
+
+    def begin(self, warmup: int, planned: int) -> None:
+        self.planned = planned
+        self.sampler.start(self.graph, self.chains, self.rng)
+        self._warm_up(warmup)
+
+    def until_settled(self) -> ModeAnswer:
+        settings = self.settings
+        length = int(np.clip(_FIRST_WORK / self.work, _SHORTEST, _LONGEST)) // 100 * 100
+        budget = settings.max_sweeps or int(np.clip(_MOST_WORK / self.work, _LEAST_BUDGET, FEWEST_SWEEPS))
+        warmup = length if self.request.options.get("warmup") is None else settings.warmup
+        if settings.draws:
+            length = settings.draws
+        elif warmup + length > budget:
+            warmup, length = min(warmup, budget // 2), budget - min(warmup, budget // 2)
+        self.begin(warmup, warmup + length)
+        while True:
+            best, first, count = self._best(), self.swept, self._draws_kept(length)
+            self.planned, draws, heights = first + length, [], []
+            for number in range(1, count + 1):
+                self.sweep(first + length * number // count - self.swept)
+                draws.append(self.sampler.values(self.chains[best]))
+                heights.append(self._noted[-1][0, best])
+            faults = self._faults(first)
+            if settings.draws or not faults or budget - self.swept < length:
+                return self.answer(best, draws, np.array([heights]), faults)
+            length = min(self.swept, budget - self.swept)
+
+    def _best(self) -> int:
+        """The chain whose log joint has lately been highest."""
+        if len(self.chains) == 1:
+            return 0
+        self._note()
+        return int(np.mean([noted[0] for noted in self._noted[-1 - len(self._noted) // 8 :]], axis=0).argmax())
+
+    def _draws_kept(self, sweeps: int) -> int:
+        collapse, store, asked = self.sampler.collapse, self.graph.store, self.settings.draws
+        labels = sum(store.count(node.axes) * (1 + (store.limits(node.stored)[1] > 255)) for node in collapse.labels)
+        others = 8 * sum(store.count(node.axes) for node in collapse.rest)
+        if asked and self.request.targets is not None:
+            if asked * (labels + others) > 8 * MOST_DRAWS:
+                raise Intractable(
+                    f"{asked:,} draws would not fit in memory", help="ask for fewer, or name no `targets`"
+                )
+            return asked
+        return max(1, min(asked or _USUAL_DRAWS, sweeps, _LABEL_BYTES // labels, _OTHER_BYTES // max(1, others)))
+
+    @property
+    def _draws_counted(self) -> float:
+        return max(
+            1.0, *(self.sampler.cells(self.chains[0], table.totals).sum() for table in self.sampler.collapse.tables)
+        )
+
+    def _faults(self, first: int) -> list[Fault]:
+        noted = np.array([row for time, row in zip(self._times, self._noted) if time > first]).transpose(1, 2, 0)
+        faults = []
+        for name, values in zip(["log joint", *(node.name for node in self._scalars)], noted):
+            is_joint = name == "log joint"
+            drift, noise = drift_of(values)
+            scale = self._draws_counted if is_joint else np.abs(values.mean(axis=1))
+            if np.isnan(drift).any():
+                faults.append(Fault(name, name, "slow", "has too few draws to check"))
+            elif (np.abs(drift) > (MOST_DRIFT if is_joint else _MOST_SCALAR_DRIFT) * scale + noise).any():
+                faults.append(
+                    Fault(name, name, "unsettled", f"still moved by {np.abs(drift).max():,.4g} in the last round")
+                )
+        return faults
+
+    def _stability(self, best: int) -> dict[str, Numbers]:
+        """For each label, and under the name of the table that tells most of it."""
+        collapse, store, found = self.sampler.collapse, self.graph.store, dict[str, Numbers]()
+        for node in collapse.pickers:
+            uses = [
+                (table, depth)
+                for table in collapse.tables
+                for depth, axis in enumerate(table.axes[:-1])
+                if node.domain and axis.domain.same_as(node.domain) and not any(each.is_ragged for each in table.axes)
+            ]
+            for table, depth in sorted(uses, key=lambda use: store.count(use[0].axes))[-1:]:
+                counts = (
+                    self.sampler.cells(chain, table.counts).reshape(store.shape(table.axes)) for chain in self.chains
+                )
+                rows = [np.moveaxis(each, depth, 0).reshape(each.shape[depth], -1) for each in counts]
+                names = [node.name, *([table.node.name] if table.node else [])]
+                found |= dict.fromkeys(names, stability_of(rows[best], rows[:best] + rows[best + 1 :]))
+        return found
+
+    def answer(self, best: int, draws: list[dict[Array, Numbers]], heights: Numbers, faults: list[Fault]) -> ModeAnswer:
+        modes = Modes(
+            best, np.array(self._times), np.array([noted[0] for noted in self._noted]).T, self._stability(best)
+        )
+        answer = ModeAnswer(self.sampler.collapse, draws, modes, int(self.rng.integers(1 << 62)))
+        chains = "1 chain" if len(self.chains) == 1 else f"the best of {len(self.chains)} chains"
+        answer.note = f"one mode, from {chains}: {counted(len(draws), 'draw')} from {counted(self.swept, 'sweep')}"
+        answer.note += f", judged by the log joint{modes.note}"
+        answer.faults, answer.sweeps, answer.sample_stats = faults, self.swept, {LOG_JOINT: heights}
+        return answer

@@ -1,0 +1,93 @@
+"""The step for any label: its draws leave the counts, each value is weighed by what they predict, and they go back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.backends.mcmc.code import summed, within
+from ppl.backends.mcmc.collapsed.rewrite import Collapse, restricted
+from ppl.backends.mcmc.collapsed.tables import Table, at_points, without_markers
+from ppl.backends.mcmc.kernels import draws, frame
+from ppl.backends.mcmc.neighbours import Part, Units
+from ppl.backends.mcmc.state import Layout
+from ppl.backends.mcmc.steps import Step, step_for
+from ppl.compiler.program import Factor, Variable
+from ppl.factors.conditionals import LogCount
+from ppl.factors.pieces import Unknowns
+from ppl.ir.arrays import Axis, Domain
+from ppl.ir.evaluate import Points
+from ppl.ir.formulas import weigh
+from ppl.ir.operations import Numbers
+from ppl.ir.terms import ZERO, choose, const, index, load, substitute, total
+from ppl.native.statements import OUT, Function, Put, Repeat, Statement, When
+
+
+def _separated(collapse: Collapse, factor: Factor) -> Iterator[Factor]:
+    """Its draws apart from the rest of it. Of a vector of counts, only those that are not zero are ever visited."""
+    graph, is_known = collapse.graph, Unknowns(collapse.graph).is_known
+    yield replace(factor, term=without_markers(factor.term, collapse.tables))
+    for table in collapse.tables:
+        for loops, guard, address, weight in table.draws_in(factor.term):
+            term = choose(guard, weigh(weight, table.marker(address)), 0)
+            if not (loops and is_known(weight) and all(is_known(loop.size) for loop in loops)):
+                yield replace(factor, term=summed([Part(loops, [term])]))
+                continue
+            whole = (
+                chunk.expand(loops) for chunk in graph.instances(factor).chunks(graph.store.count(table.axes[-1:]))
+            )
+            chunks = [chunk.select(chunk.full(weight) != 0) for chunk in whole]
+            if count := sum(map(len, chunks)):
+                indices = {over: np.concatenate([chunk.indices[over] for chunk in chunks]) for over in term.indices}
+                axis = Axis.along(Domain(const(count), ZERO))
+                yield Factor(
+                    (axis,),
+                    substitute(term, at_points(Points(graph.store.read, indices, (count,)), axis.over)),
+                    factor.span,
+                )
+
+
+def label_step(collapse: Collapse, layout: Layout, node: Variable, mask: Numbers) -> Step:
+    graph, k = collapse.graph, index("k")
+    factors = [
+        part
+        for factor in collapse.factors
+        if node.stored in factor.term.arrays
+        for part in _separated(collapse, factor)
+    ]
+    units = Units(restricted(graph, factors, graph.latents), layout, node, mask)
+    parts = list(units.parts())
+    found = [
+        (part.loops, table, draw)
+        for part in parts
+        for table in collapse.tables
+        for draw in table.draws_in(total(part.terms))
+    ]
+    others = [part._replace(terms=[without_markers(term, collapse.tables) for term in part.terms]) for part in parts]
+
+    def for_each_draw(body: Callable[[Table, LogCount], Sequence[Statement]]) -> list[Statement]:
+        nests = (within((*loops, *draw.loops), [When(draw.guard, body(table, draw))]) for loops, table, draw in found)
+        return [statement for nest in nests for statement in nest]
+
+    def weighed(table: Table, draw: LogCount) -> list[Statement]:
+        """Each is counted before the next is predicted, since two may fall in one row."""
+        return [
+            Put(OUT, k, table.log_predictive(draw.address, draw.weight), True),
+            *table.adding(draw.address, draw.weight),
+        ]
+
+    leaving = for_each_draw(lambda table, draw: table.adding(draw.address, -draw.weight))
+    returning = for_each_draw(lambda table, draw: table.adding(draw.address, draw.weight))
+    low, high = map(int, graph.store.limits(node.stored))
+    count = high - low + 1
+    trial: list[Statement] = [Put(node.stored, units.address, layout.number(low) + k), Put(OUT, k, summed(others))]
+    trial.append(When(load(OUT, k) > -np.inf, [*for_each_draw(weighed), *leaving]))
+    fields = {
+        frame.PREPARE: Function([*leaving, Repeat(k, layout.number(count), trial)]),
+        frame.DENSITY: Function(returning),
+        frame.REFRESHES: True,
+    }
+    how = f"draw from its {count:,} values, given the counts"
+    return step_for(units, how, draws.draw_finite, fields=fields, scratch=count, work=2 * count)
