@@ -12,7 +12,7 @@ import numpy as np
 from ppl.compiler.program import Variable
 from ppl.data.cells import as_label, distinct_labels, is_gap
 from ppl.data.entries import Entry, Level, as_cells, compound_cells, is_nested, wrong_rank
-from ppl.data.ordering import ascending
+from ppl.data.ordering import ascending, ordered_at_once
 from ppl.data.sources import Supplied
 from ppl.errors import DataError, Intractable, Span
 from ppl.ir.arrays import Fact, Members
@@ -159,6 +159,8 @@ def _of_own_axis(
 
 
 def _of_keys(name: str, columns: list[Numbers]) -> OpenDomain:
+    if len(columns) == 1 and (members := ordered_at_once(columns[0])):
+        return OpenDomain(members)
     labels = _alike([label for cells in columns for label in distinct_labels(cells, True)])
     return OpenDomain(_members(name, ascending(name, labels) or labels))
 

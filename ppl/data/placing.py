@@ -52,7 +52,12 @@ def place(entry: Entry, variable: Variable, layout: Layout) -> Numbers:
         raise _bad_value(f"`{element}`{entry.place(cell)}", found, values[cell], variable, layout)
     if addresses is None:
         return values
-    flat, present = np.full(layout.count(axes), np.nan), ~np.isnan(values)
+    flat, is_given = np.full(layout.count(axes), np.nan), np.zeros(layout.count(axes), dtype=bool)
+    is_given[addresses] = True
+    if np.count_nonzero(is_given) == addresses.size:
+        flat[addresses] = values
+        return flat
+    present = ~np.isnan(values)
     flat[addresses[present]] = values[present]
     clashes = present & (flat[addresses] != values)
     if not entry.may_repeat:
