@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from typing import Any
@@ -26,6 +27,7 @@ from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 
 GAP = -1
+_INTEGER = re.compile(r" *-?[0-9]{1,15} *")
 
 
 class _Cells(Mapping[str, Numbers]):
@@ -183,6 +185,16 @@ class Cases:
 
     def cells(self, column: str, rows: slice) -> Numbers:
         return expanded(self.columns.compact[column], rows)
+
+    def plain_address(self, column: str, store: Store) -> int | None:
+        """Of the element that a column names, if its subscripts are just integers. That needs no compiler."""
+        variable, address = self.variable_of(column), 0
+        for axis, written in zip(variable.axes, column.partition("[")[2].removesuffix("]").split(",")):
+            members = None if axis.is_ragged else store.members(axis.domain)
+            if not (members and _INTEGER.fullmatch(written) and type(members[0]) is int and int(written) in members):
+                return None
+            address = address * len(members) + members.index(int(written))
+        return address if not variable.axes or column.count(",") + 1 == len(variable.axes) else None
 
     def positions(self, column: str, store: Store, variable: Variable) -> Numbers:
         """Among the values of a finite variable, or GAP, in the narrowest integers."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,23 +12,26 @@ from ppl.compiler.program import Program
 from ppl.data.cases import Cases
 from ppl.data.cells import as_numbers, is_gap
 from ppl.data.columns import Columns
+from ppl.data.derived import derive_fixed
 from ppl.data.entries import is_nested
 from ppl.data.files import Table, table_of_records
 from ppl.data.frames import frame_columns
 from ppl.data.reading import is_unread, opened_compact
-from ppl.data.sources import Overrides
+from ppl.data.sources import Overrides, Supplied
+from ppl.data.store import Store
 from ppl.data.tables import name_for
 from ppl.errors import DataError
 from ppl.ir.operations import Numbers
 from ppl.learning.protocol import Job
 from ppl.questions.asking import Call, Compilations
+from ppl.results.arranging import element_names
 
 _MOST_WEIGHT = 1e100
 
 
 def job_of(compilations: Compilations, call: Call, weights: Any = None) -> Job:
     program, header = compilations.plain.program, weights if isinstance(weights, str) else None
-    sources = _sources(call.data, program, header)
+    sources = _unstacked(_sources(call.data, program, header), program)
     tables = [source for source in sources if _holds_cases(source, program)]
     rest = [
         each.select() if isinstance(each, Columns) else each for each in sources if all(each is not t for t in tables)
@@ -47,7 +50,7 @@ def job_of(compilations: Compilations, call: Call, weights: Any = None) -> Job:
 
 def _sources(data: Any, program: Program, weights: str | None) -> list[Any]:
     """In one flat list, with each file read."""
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple) and not isinstance(data, Table | Columns):
         if len(data) > 1 and all(type(row) is dict for row in data) and data[0].keys() & data[1].keys():
             return [dict(table_of_records("the table", data).columns)]
         return [source for part in data for source in _sources(part, program, weights)]
@@ -56,6 +59,52 @@ def _sources(data: Any, program: Program, weights: str | None) -> list[Any]:
     return (
         [] if data is None else [data if isinstance(data, Mapping | Table | Columns) else frame_columns(data) or data]
     )
+
+
+def _unstacked(sources: list[Any], program: Program) -> list[Any]:
+    """An array with one more axis than its node holds a case in each row, as `simulate` gives them."""
+
+    def stack_of(key: Any, value: Any) -> Numbers | None:
+        variable, inner = program.variables.get(key), value
+        if not (variable and variable.axes and variable.value.term.is_random and isinstance(value, np.ndarray | list)):
+            return None
+        for _ in variable.axes:
+            inner = inner[0] if isinstance(inner, np.ndarray | list) and is_nested(inner) and len(inner) else None
+        if not is_nested(inner) or any(axis.is_ragged for axis in variable.axes):
+            return None
+        found = value if isinstance(value, np.ndarray) else np.array(value, dtype=object)
+        return found if found.ndim == len(variable.axes) + 1 and found[0].size > 1 else None
+
+    for at, source in enumerate(sources):
+        pairs = source.items() if isinstance(source, Mapping) and not isinstance(source, Overrides) else ()
+        if stacks := {key: stack for key, value in pairs if (stack := stack_of(key, value)) is not None}:
+            others, rest = sources[:at] + sources[at + 1 :], {key: source[key] for key in source if key not in stacks}
+            inputs = {key: value for key, value in rest.items() if not _holds_cases({key: value}, program)}
+            firsts = {key: stack[0] for key, stack in stacks.items()}
+            store = Store(Supplied(program, [others, inputs, firsts], ignore_unknown=True), derive_fixed)
+            # A series with several channels by mistake must not pass for many short series.
+            if (sizes := _sizes(store, stacks)) and all(factor.owner for factor in program.body.factors):
+                break
+            for key, stack in stacks.items():
+                axes = program.variables[key].axes
+                if (shape := store.shape(axes)) != stack.shape[1:]:
+                    raise DataError(f"each case of `{key}` has shape {stack.shape[1:]}, but the model's has {shape}")
+                cells = np.ascontiguousarray(stack.reshape(len(stack), -1).T)
+                rest |= zip(element_names(key, axes, store, np.arange(len(cells))), cells)
+            return [*others, sizes, rest]
+    return sources
+
+
+def _sizes(store: Store, names: Collection[str]) -> dict[str, Any]:
+    """Those that only the shapes of these arrays gave."""
+    found: dict[str, Any] = {}
+    for axis in (axis for name in names for axis in store.program.variables[name].axes):
+        if axis.domain.is_open and axis.domain.name and store.open_domain(axis.domain.name).measured_from in names:
+            found[axis.domain.name] = store.shape([axis])[0]
+        for size in filter(None, map(store.program.variable_of.get, axis.size.arrays)):
+            if size.role == "data" and not size.axes and size.name not in store.entries:
+                found[size.name] = store.values(size.stored).item()
+    return found
 
 
 def _holds_cases(source: Any, program: Program) -> bool:

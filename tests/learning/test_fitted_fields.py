@@ -164,3 +164,20 @@ def test_a_row_that_breaks_a_constraint_is_named():
     with pytest.raises(ppl.ImpossibleEvidence, match="row 1"):
         model.fit({"a": [1, 0, 0], "b": [1, 0, 1]})
     assert model.fit({"a": [1, 0, 0], "b": [1, 1, 1]}).params["w"] == pytest.approx(-np.log(4), abs=1e-5)
+
+
+@pytest.mark.parametrize("size", ["data n", "", "data n = 3"])
+def test_a_stack_of_grids_is_a_table_of_cases(size):
+    model = ppl.parse(GRID.replace("data n", size).replace("1..n-1", "1..2"))
+    features, grids = grid_statistics(SPINS), SPINS[np.random.default_rng(0).integers(512, size=40)]
+    best, _ = best_of(lambda x: (grid_statistics(grids) @ x - logsumexp(features @ x)).sum(), 2)
+    for given in (grids, grids.tolist()):
+        fit = model.fit({"s": given})
+        assert [fit.params["coupling"], fit.params["lean"]] == pytest.approx(best, abs=1e-5)
+
+
+def test_a_parameter_that_the_data_cannot_settle_is_named():
+    model = ppl.parse("param w\nnode a: bool\nnode b: bool\nfactor a xor b\nfactor exp(w * a)")
+    table = {"a": [1, 0, 0], "b": [0, 1, 1]}
+    assert "does not change with `w`" in model.fit(table, method="pseudo-likelihood").notes[-1]
+    assert model.fit(table).params["w"] == pytest.approx(-np.log(2), abs=1e-5)

@@ -35,8 +35,8 @@ _RESTARTS = 5
 # How far a start is moved from 0, where hidden sites are alike and a factor may be switched off.
 _SHAKE_IF_HIDDEN, _SHAKE = 0.3, 1e-9
 _MOST_CHECKED_CELLS = 1 << 22
-# A fall in the objective that is too small to mark a maximum.
-_FLAT = 1e-6
+# A fall in the objective that is too small to mark a maximum, and a slope that is only rounding.
+_FLAT, _NO_SLOPE = 1e-6, 1e-9
 
 
 def estimator(job: Job) -> Estimator | None:
@@ -98,7 +98,10 @@ class FieldEstimator(Estimator):
         self._require_possible(given)
         self._likelihood, self.is_exact, self._note = likelihood_of(field, given, job)
         self.method = "exact likelihood" if self.is_exact else "pseudo-likelihood"
-        self._has_hidden, self._mean_weight = bool(given.is_hidden[: field.elements].any()), given.mean_weight
+        # The gaps of a single grid are no hidden layer, whose units could trade places.
+        is_hidden = np.split(given.is_hidden[: field.elements], list(graph.offsets.values())[1:])
+        self._has_hidden = any(each.any() if job.cases else each.size and each.all() for each in is_hidden)
+        self._mean_weight = given.mean_weight
         self.restarts = _RESTARTS if self._has_hidden else 1
 
     def _require_possible(self, given: Tally) -> None:
@@ -156,7 +159,7 @@ class FieldEstimator(Estimator):
             )
         limits = limits._replace(tol=limits.tol * min(1, self._mean_weight))
         found = ascend(lambda q: self._evaluate(q)[0], point, limits)
-        notes, converged = [self._note], found.converged
+        notes, converged = [self._note, *self._idle(found.point.q)], found.converged
         if converged and (name := self._runaway(found)):
             notes.append(
                 f"The likelihood has no maximum: it goes on rising as `{name}` grows in size. Give it a prior."
@@ -168,6 +171,14 @@ class FieldEstimator(Estimator):
             )
         q = found.point.q
         return Run(self._coordinates.values(q), self._evaluate(q)[1], found.trace, converged, notes)
+
+    def _idle(self, q: Numbers) -> Iterator[str]:
+        """A parameter with no slope away from the top, too, is not settled by the data."""
+        moved = self._evaluate(q + np.random.default_rng(0).normal(0, 0.1, q.size))[0]
+        parts = zip(self.params, np.split(moved.gradient, self._coordinates.starts[1:-1]))
+        idle = [param for param, own in parts if (np.abs(own) < _NO_SLOPE * self._mean_weight).all()]
+        if idle and moved.height > -np.inf:
+            yield f"The {self.method} does not change with {listing(idle)}, so that is no estimate."
 
     def _runaway(self, found: Ascent) -> str | None:
         """The element that was still on the move, if a long way further on is no worse."""

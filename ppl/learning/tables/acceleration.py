@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl import progress
+from ppl.backends.gains import gain_left
 from ppl.ir.operations import Numbers
-from ppl.learning.iteration import gain_left
 from ppl.learning.protocol import Limits
 
 # The log likelihood and the objective at some probabilities, and the probabilities that follow.

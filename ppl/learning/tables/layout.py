@@ -75,7 +75,8 @@ class Tables:
         graph, store, columns, rows = self.graph, self.graph.store, dict[int, str](), []
         for column in evidence_columns(cases):
             variable = graph.program.variables[cases.variable_of(column).name]
-            address = address_of(question, column) if variable.axes else 0
+            address = cases.plain_address(column, store)
+            address = address_of(question, column) if address is None else address
             if variable.role == "let":
                 element = self._add_let(variable, address)
             elif shared.hidden(variable.stored)[address]:
