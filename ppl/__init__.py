@@ -15,6 +15,7 @@ with without_collection():
     from ppl.storage.files import reopen
 
 if TYPE_CHECKING:
+    from ppl.discovery import LearnedModel, chi_square_test, fisher_z_test, g_test, learn_structure, structural_distance
     from ppl.pictures.plotting import plot
 
 __version__ = "0.2.0"
@@ -25,17 +26,23 @@ __all__ = [
     "ImpossibleEvidence",
     "Intractable",
     "Joint",
+    "LearnedModel",
     "Marginal",
     "Model",
     "ModelError",
     "NotConverged",
     "Posterior",
     "Predictions",
+    "chi_square_test",
+    "fisher_z_test",
+    "g_test",
+    "learn_structure",
     "load",
     "parse",
     "plot",
     "read",
     "reopen",
+    "structural_distance",
 ]
 
 
@@ -43,6 +50,8 @@ def __getattr__(name: str) -> Any:
     """What few programs need is imported when it is first asked for."""
     if name == "plot":
         return import_module("ppl.pictures.plotting").plot
+    if name in ("LearnedModel", "chi_square_test", "fisher_z_test", "g_test", "learn_structure", "structural_distance"):
+        return getattr(import_module("ppl.discovery"), name)
     if name == "topics":
         return import_module("ppl.topics")
     raise AttributeError(f"module 'ppl' has no attribute {name!r}")

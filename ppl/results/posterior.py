@@ -21,6 +21,7 @@ from ppl.results.arranging import arrange, as_written
 from ppl.results.marginal import Estimates, Marginal
 
 if TYPE_CHECKING:
+    from ppl.results.labels.modes import Modes
     from ppl.results.summary import Summary
     from ppl.results.verdict import Fault
 
@@ -73,6 +74,8 @@ class Answer(ABC):
     note: str = ""
     # What a sampler noted of each kept draw, such as `diverging`, under ArviZ's names and with shape (chain, draw).
     sample_stats: Mapping[str, Numbers] = {}
+    # If it describes one chain's mode alone, how the chains compare.
+    modes: Modes | None = None
 
     @abstractmethod
     def estimate(self, quantity: Quantity) -> Estimates: ...
@@ -132,6 +135,18 @@ class Posterior:
     def divergences(self) -> int:
         """How many of the kept draws ended a NUTS trajectory that diverged."""
         return int(np.sum(self.answer.sample_stats.get("diverging", 0)))
+
+    @property
+    def modes(self) -> Modes | None:
+        """None unless one chain's mode is reported in place of all the chains together."""
+        return self.answer.modes
+
+    @property
+    def collapsed_log_joint(self) -> Numbers:
+        """Of each draw together with the evidence, with the collapsed nodes integrated out: (chain, draw)."""
+        if "lp" not in self.answer.sample_stats:
+            raise ModelError(f"`{self.method}` collapsed no node in this run", help="use `log_joint()`")
+        return self.answer.sample_stats["lp"].copy()
 
     @property
     def effective_sample_size(self) -> float | None:
