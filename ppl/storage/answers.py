@@ -20,6 +20,9 @@ from ppl.results.sampled import Record, SampledAnswer
 from ppl.results.verdict import Fault
 from ppl.storage.evidence import Document
 
+# Draws from an approximation of more elements than this would dwarf the rest of the file.
+_MOST_DRAWN = 1000
+
 
 def answer_document(posterior: Posterior) -> Document:
     answer, store = posterior.answer, posterior.answer.graph.store
@@ -29,12 +32,16 @@ def answer_document(posterior: Posterior) -> Document:
         with suppress(ModelError, Intractable):
             found[node.name] = answer.estimate(Quantity.of(node))
     own = {node.name: found[node.name].draws for node in nodes if node.name in found}
+    is_sampled = any(estimates.diagnostics for estimates in found.values())
+    is_small = 0 < sum(store.count(node.axes) for node in nodes) <= _MOST_DRAWN
     # A chain's draws of its nodes are joint already, and may be too many to copy.
-    draws = own if type(answer) is SampledAnswer else _joint_draws(answer, own) if nodes else {}
+    draws = own if type(answer) is SampledAnswer else _joint_draws(answer, own) if is_sampled or is_small else {}
     return {
         "method": posterior.method,
         "exact": answer.exact,
         "log_evidence": answer.log_evidence,
+        "approximate_log_evidence": answer.approximate_log_evidence,
+        "trace": np.array(answer.trace, dtype=float),
         "faults": [fault._asdict() for fault in answer.faults],
         "acceptance": list(answer.acceptance.items()),
         "sweeps": answer.sweeps,
@@ -83,7 +90,8 @@ class SavedAnswer(Answer):
         self.exact, self.log_evidence, self.method = document["exact"], document["log_evidence"], document["method"]
         self.faults, self.acceptance = [Fault(**each) for each in document["faults"]], dict(document["acceptance"])
         self.sweeps, self.effective_size, self.note = document["sweeps"], document["effective_size"], document["note"]
-        self.sample_stats = document["sample_stats"]
+        self.sample_stats, self.trace = document["sample_stats"], document["trace"].tolist()
+        self.approximate_log_evidence = document["approximate_log_evidence"]
         self._saved = {each["name"]: each for each in document["estimates"]}
         self._draws = {each["name"]: each["draws"] for each in document["draws"]}
         # Summaries of a run's draws cannot be had again, as another run would differ.
@@ -144,7 +152,14 @@ class SavedAnswer(Answer):
 
     @cached_property
     def _again(self) -> Posterior:
-        return self._run_again()
+        posterior = self._run_again()
+        for marginal, _ in () if self.exact else posterior.summary().parts:
+            saved, found = self._saved[marginal.name], marginal.estimates
+            for before, now in ((saved["probs"], found.probs), (saved["moments"], found.moments)):
+                if before is not None and (now is None or not np.allclose(before, now, equal_nan=True)):
+                    message = f"this was not saved, and another run of `{self.method}` comes to another answer"
+                    raise Intractable(message, help="give the run a `seed`, or name what you want in `targets`")
+        return posterior
 
     @cached_property
     def _sampled(self) -> Answer:

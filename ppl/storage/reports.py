@@ -96,6 +96,8 @@ def _about(posterior: Posterior) -> Row:
     if posterior.exact:
         return facts | {"log_evidence": posterior.answer.log_evidence}
     facts |= {"note": posterior.answer.note}
+    if posterior.approximate_log_evidence is not None:
+        facts |= {"approximate_log_evidence": posterior.approximate_log_evidence}
     if posterior.effective_sample_size is not None:
         facts |= {"effective_sample_size": posterior.effective_sample_size}
     return facts | {

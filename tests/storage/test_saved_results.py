@@ -126,6 +126,40 @@ def test_other_methods(again, method):
     assert second.prob(event) == pytest.approx(first.prob(event), abs=0.03 * (method == "likelihood-weighting") + 1e-12)
 
 
+@pytest.mark.slow
+def test_an_approximation(again, monkeypatch):
+    model = ppl.parse(
+        "node m ~ Normal(0, 9); node p ~ Gamma(1, 1); plate i in N { node y[i] ~ Normal(m, precision=p) }"
+    )
+    first = model.infer({"y": [1, 2, 4]}, method="variational", seed=0)
+    for most in (1000, 0):
+        monkeypatch.setattr("ppl.storage.answers._MOST_DRAWN", most)
+        second = again(first)
+        assert (str(second), second.trace) == (str(first), first.trace)
+        assert second.prob("m * p > 1") == first.prob("m * p > 1")
+    first["m"].estimates.moments[0][:] += 1
+    monkeypatch.setattr(first.answer, "estimate", lambda _, found=first["m"].estimates: found)
+    with pytest.raises(ppl.Intractable, match="another answer"):
+        again(first).prob("m * p > 1")
+
+
+@pytest.mark.slow
+def test_a_filtered_answer_stays_filtered(again):
+    first = ppl.load("casino").infer({"roll": [1, 6, 6, 6]}, filtered=True)
+    assert again(first).prob("die[1] = loaded") == pytest.approx(0.025 / (0.025 + 0.95 / 6))
+
+
+def test_a_fit(again, command):
+    Path("net.pgm").write_text("node a: {u, v} ~ Table(); node b: bool ~ Table(a)")
+    Path("cases.csv").write_text("a,flag\nu,1\nv,0\nv,1\n")
+    first = ppl.load("net.pgm").fit(ppl.read("cases.csv", {"b": "flag"}))
+    second = again(again(first))
+    assert (str(second), second.model, second.trace.tolist()) == (str(first), first.model, first.trace.tolist())
+    command("fit", "net.pgm", "cases.csv", "--column", "b=flag", "--out", "fit.ppl")
+    assert command("show", "fit.ppl").strip() == str(first).strip()
+    assert ppl.parse(command("show", "fit.ppl", "--model")) == first.model
+
+
 def test_most_probable_values(again):
     first = TOWNS.map(PEOPLE, method="enumerate")
     second = again(first)
