@@ -40,7 +40,8 @@ def _axis_names(name: str, axes: tuple[Axis, ...], taken: Iterable[str] = ()) ->
     """Those of their domains, where these have names and are not repeated."""
     names: list[str] = []
     for depth, axis in enumerate(axes):
-        own = axis.domain.name or f"{name}_dim_{depth}"
+        are_names = axis.domain.is_literal and axis.domain.members
+        own = axis.domain.name or ("name" if are_names else f"{name}_dim_{depth}")
         names.append(_unused(f"{own}_{depth}" if own in names else own, [*names, *taken]))
     return names
 

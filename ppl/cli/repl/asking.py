@@ -191,6 +191,7 @@ def fit(session: Session, text: str) -> None:
     starts = found.params.keys() & evidence.supplied(fitted).entries.keys()
     session.change(**vars(replace(fitted, values={**fitted.values, **dict.fromkeys(starts)})))
     screen.say(str(found))
+    screen.note(f"given {listing(evidence.facts(source)) or 'no data'}")
     detached = "; the table of cases is detached" * (fitted.files != state.files)
     screen.note(f"the model now has these values, which `:undo` takes back{detached}")
 
