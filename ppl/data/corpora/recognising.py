@@ -29,6 +29,8 @@ def corpus_data(source: Any, program: Program) -> Mapping[str, Any] | None:
         return as_data(source, program)
     options: dict[str, Any] = {}
     if isinstance(source, Reading):
+        if source.form.header:
+            return None
         options = {"columns": dict(source.columns), **source.form._asdict()}
         source = source.source[0] if isinstance(source.source, list) and len(source.source) == 1 else source.source
     is_file = isinstance(source, str | os.PathLike)
