@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ppl.ir.arrays import Array, Axis
+from ppl.compiler.program import Program
+from ppl.ir.arrays import Array, Axis, Defined
 from ppl.ir.terms import Term, subterms
 
 # A term, and the axes over which it is evaluated.
 Use = tuple[tuple[Axis, ...], Term]
+
+
+def uses_in(program: Program) -> list[Use]:
+    """Its factors, and the `let`s that are kept as arrays."""
+    lets = [(array.axes, array.source.term) for array in program.variable_of if isinstance(array.source, Defined)]
+    return [*((factor.axes, factor.term) for factor in program.body.factors), *lets]
 
 
 def is_alike(first: Axis, second: Axis) -> bool:
