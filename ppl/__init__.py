@@ -52,8 +52,8 @@ def __getattr__(name: str) -> Any:
         return import_module("ppl.pictures.plotting").plot
     if name in ("LearnedModel", "chi_square_test", "fisher_z_test", "g_test", "learn_structure", "structural_distance"):
         return getattr(import_module("ppl.discovery"), name)
-    if name == "topics":
-        return import_module("ppl.topics")
+    if name in ("markov", "topics"):
+        return import_module(f"ppl.{name}")
     raise AttributeError(f"module 'ppl' has no attribute {name!r}")
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ppl.learning.result import Fit
     from ppl.learning.scoring import Score
     from ppl.pictures.dot import Diagram
+    from ppl.results.forecast import Forecast
 
 Targets = str | Iterable[str] | None
 # Graphviz takes seconds over more.
@@ -143,6 +144,22 @@ class Model:
         from ppl.questions.prediction import predict
 
         return predict(self.compilations, table, targets, Call.of(options.pop("data", None), options))
+
+    @within_limits
+    def forecast(
+        self,
+        data: Any = None,
+        steps: int | None = None,
+        future: Any = None,
+        targets: Targets = None,
+        *,
+        along: str | None = None,
+        **options: Any,
+    ) -> Forecast:
+        """The next `steps` of each series. `future` is data for those steps alone. The options are those of `infer`."""
+        from ppl.questions.forecasting import forecast
+
+        return forecast(self.compilations, Call.of(data, options), steps, future, targets, along)
 
     @within_limits
     def fit(self, data: Any = None, seed: int | None = None, **options: Any) -> Fit:
