@@ -182,7 +182,7 @@ def simulate(options: Namespace) -> None:
         if options.prior:
             raise ppl.ModelError("`--prior` cannot go with `--posterior`, `--new` or `--redraw`")
         question = Question(model.compilations, call_of(options))
-        drawn = simulation.predictive(question, options.n, options.new, options.redraw)
+        drawn = simulation.predictive(question, options.n, as_told(options, options.new, may_lack=True), options.redraw)
         output.write(options, output.Cases(drawn, known_variables(question.graph, drawn)))
         return
     sample, sizes = _sample_data(options), None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import Any
 
 from ppl.data.reading import read
@@ -34,7 +35,7 @@ def pairs_of(texts: list[str], flag: str, form: str = "NAME=VALUE") -> list[tupl
     return [(name.strip(), value.strip()) for name, _, value in parts]
 
 
-def as_told(options: Namespace, files: Any) -> Any:
+def as_told(options: Namespace, files: Any, may_lack: bool = False) -> Any:
     """A path or a list of them, to be read as the options say."""
     held: dict[str, list[str]] = {}
     for name, header in pairs_of(getattr(options, "column", []), "--column", "NAME=HEADER"):
@@ -42,6 +43,7 @@ def as_told(options: Namespace, files: Any) -> Any:
     form = {name: value for name in _FORM if (value := getattr(options, name, None))}
     if names := getattr(options, "header", None):
         form["header"] = [name.strip() for name in names.split(",")]
-    if not (held or form):
+    if not (held or form) or (may_lack and not files):
         return files
-    return read(files, {name: headers if len(headers) > 1 else headers[0] for name, headers in held.items()}, **form)
+    columns = {name: headers if len(headers) > 1 else headers[0] for name, headers in held.items()}
+    return replace(read(files, columns, **form), may_lack=may_lack)

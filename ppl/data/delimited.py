@@ -86,7 +86,10 @@ def _layout(content: bytes, name: str, wanted: Wanted, form: Form, allows_spaces
     separator = max(splits, key=evenness if form.header or wanted.is_known is None else rank)
     rows = splits[separator]
     line = header_among(rows, Wanted(lambda _: False) if form.header else wanted)[1]
-    if len(rows[line]) < 2 or (form.header and len(form.header) == 1 and separator == "," and form.decimal == ","):
+    may_be_numbers = form.header and len(form.header) == 1 and any(map(_DECIMAL_COMMA.match, lines))
+    if may_be_numbers and not form.decimal:
+        raise DataError(f"the commas in {name} may part columns or mark decimals", help="give `decimal`, as . or ,")
+    if len(rows[line]) < 2 or (may_be_numbers and form.decimal == ","):
         # In a table of one column, a comma is part of a cell.
         separator = "\t"
     # Spreadsheets quote some cells between tabs, but other programs write each as it is.
@@ -166,6 +169,8 @@ def _read_long(content: bytes, name: str, layout: _Layout, wanted: Wanted, form:
     if any(content.count(word.encode()) <= LAST_ROWS for word in words):
         return None
     sample = _read_records(content, name, layout, _SAMPLE_ROWS)
+    if not sample.rows.size:
+        return None
     comma = _uses_decimal_comma(sample, layout, wanted, form)
     kinds = {at: _kind(header, cells, wanted) for at, (header, cells) in enumerate(sample.columns)}
     kinds = {at: kind for at, kind in kinds.items() if wanted.reads(layout.header[at])}
@@ -280,6 +285,7 @@ def _blank_rows(content: bytes, layout: _Layout, columns: list[Column], count: i
     ends = np.concatenate([[-1], np.flatnonzero(codes == ord("\n")), [codes.size][content.endswith(b"\n") :]])
     if ends.size != layout.skipped + count + 1:
         return None
-    rows, nothing = rows + layout.skipped, f'{layout.separator} \t\r"'.encode()
+    rows, quoted = rows + layout.skipped, '|" *"(?!")' * layout.has_quotes
+    nothing = re.compile(rf"(?:[{layout.separator} \t\r]{quoted})*+".encode())
     spans = zip(ends[rows].astype(int).tolist(), ends[rows + 1].astype(int).tolist())
-    return np.asarray(rows[[not content[start + 1 : end].strip(nothing) for start, end in spans]] + 1)
+    return np.asarray(rows[[bool(nothing.fullmatch(content, start + 1, end)) for start, end in spans]] + 1)

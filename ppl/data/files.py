@@ -8,7 +8,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,12 +75,6 @@ def read_utf8(path: Path, encoding: str | None = None) -> bytes:
             raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252", help=cure)
         content = str(found).encode()
     return content.removeprefix(codecs.BOM_UTF8)
-
-
-def read_file(path: Path, is_known: Callable[[str], bool]) -> Table | dict[str, Any]:
-    """`is_known` says whether a header names something in the model."""
-    found = read_columns(path, Wanted(is_known), Form())
-    return found.select() if isinstance(found, Columns) else found
 
 
 def read_columns(path: Path, wanted: Wanted, form: Form) -> Columns | dict[str, Any]:

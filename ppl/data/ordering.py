@@ -45,7 +45,7 @@ _DATES = [
 # As in POSIX, a year of two digits is from 1969 to 2068.
 _PIVOT = 69
 _SORTABLE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?)?", re.ASCII)
-_MANY = 1000
+_FEW, _MANY = 4, 1000
 
 
 def ascending(domain: str, labels: list[Any]) -> list[Any] | None:
@@ -70,9 +70,11 @@ def ascending(domain: str, labels: list[Any]) -> list[Any] | None:
         with suppress(ValueError, OverflowError):
             moments = {label: _moment(date, *way) for label, date in zip(labels, dates)}
             readings.append(sorted(labels, key=moments.__getitem__))
-    for written in (labels, labels[::-1]):
-        if written in readings:
-            return written
+    if labels in readings:
+        return labels
+    # A few rows could well descend by chance.
+    if len(labels) > _FEW and labels[::-1] in readings:
+        return labels[::-1]
     if any(other != readings[0] for other in readings):
         message = f"the dates in `{domain}` ({listing(labels, 3)}) may have the day or the month first"
         raise DataError(message, help="write them year first, as in 2024-01-31")

@@ -30,6 +30,8 @@ class Reading:
     source: Any
     columns: Mapped = field(default_factory=dict)
     form: Form = field(default_factory=Form)
+    # Whether it may be without some of those columns, as new inputs are without the outcomes.
+    may_lack: bool = False
 
 
 def read(
@@ -100,10 +102,6 @@ def opened_compact(source: Any, program: Program, also: str | None = None) -> li
     return compact(source, Wanted(is_known, is_numeric), program)
 
 
-def opened_one(source: Any, program: Program) -> Any:
-    return only(opened(source, program))
-
-
 def only(sources: list[Any]) -> Any:
     if len(sources) != 1:
         raise DataError(f"one table is needed here, not {len(sources)}", help="join them into one")
@@ -132,7 +130,7 @@ def compact(source: Any, wanted: Wanted, program: Program | None = None) -> list
             seen |= dict.fromkeys(map(str, part))
             part = _rekeyed(part, mapping)
         found.append(part)
-    for name, held in mapping.items():
+    for name, held in () if reading.may_lack else mapping.items():
         for header in _headers(held):
             if _find(header, list(seen)) is None:
                 cure = did_you_mean(header, seen, f"the columns are {listing(filter(None, seen)) or 'none'}")

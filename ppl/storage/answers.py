@@ -110,6 +110,7 @@ class SavedAnswer(Answer):
                 self._draws.get(quantity.name),
                 *(saved.get("moments") or ()),
             ]
+            arrays += (saved.get("diagnostics") or {}).values()
             if any(array is not None and len(array) != store.count(quantity.value.axes) for array in arrays):
                 raise ValueError(f"the numbers of `{quantity.name}` do not fit the model")
 

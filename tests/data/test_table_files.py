@@ -192,6 +192,7 @@ def test_a_workbook():
         (lambda: ppl.read(saved("a,b\n1,2\n"), {"x": ["a", "c"]}), "no column `c`"),
         (lambda: ppl.read(saved("a,b\n1,2\n3,4\n"), {"x": ["a", "b"]}), "is one row"),
         (lambda: ppl.read(saved("1\n2\n"), header=["x", "N"]), "has 1 column"),
+        (lambda: ppl.read(saved("1,5\n2,5\n"), header=["x"]), "part columns or mark decimals"),
         (lambda: ppl.read("a.csv", header="x"), "list of names"),
         (lambda: ppl.read("a.csv", ["x"]), "must be a dict"),
         (lambda: saved(">a\nACGT\n", "a.fa"), "no node could hold"),
@@ -277,6 +278,8 @@ def test_dates_ascend(labels):
 
 
 def test_dates_in_doubt():
+    newest_first = ["01/03/2024", "02/02/2024", "01/02/2024", "03/01/2024", "02/01/2024"]
+    assert ascending("N", newest_first) == newest_first[::-1]
     assert ascending("N", ["Jan 10", "Jan 17", "Feb 14"]) is None
     assert ascending("N", ["24/01/31", "24/02/01", "24/02/02"]) == ["24/01/31", "24/02/01", "24/02/02"]
     assert ascending("N", ["1-Jan-60", "1-Jan-80", "1-Jan-05"]) == ["1-Jan-60", "1-Jan-80", "1-Jan-05"]
@@ -294,5 +297,8 @@ def test_columns_from_the_command_line(capsys):
     columns = ("--column", "A=year", "--column", "x=u", "--column", "x=v")
     found = printed("simulate", "grid.pgm", "--data", saved("2;1,5;4\n1;2;3\n"), "--header", "year,u,v", *columns)
     assert found["x"] == [[[2, 3], [1.5, 4]]]
+    saved("plate i in N { data x[i]; node y[i] ~ Normal(x[i], 1e-9) }", "line.pgm")
+    given = ("--data", saved("dose,pain\n1,1\n"), "--new", saved("dose\n5\n", "new.csv"), "--column", "x=dose")
+    assert printed("simulate", "line.pgm", *given, "--column", "y=pain")["y"] == [[pytest.approx(5)]]
     found = printed("predict", "sprinkler", workbook(Lawn=[["lawn"], ["wet"]]), "--column", "Grass=lawn", "-t", "Rain")
     assert found["rows"][0]["P(Rain = true)"] == pytest.approx(0.7079, abs=1e-4)
