@@ -102,8 +102,8 @@ def large(form, missing):
 def main(folder, is_large=False):
     print(f"{'':43}{'ours, ms':>10}{'peer, ms':>11}{'ratio':>8} held-out mean log likelihood: ours, peer")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in ("alarm", "child", "hepar2"):
-            compare(folder, name, scratch, has_em=name != "hepar2")
+        for name in ("alarm", "win95pts", "hepar2"):
+            compare(folder, name, scratch, has_em=name == "alarm")
     for form, missing in (("frame", "0"), ("csv", "0"), ("frame", "0.05")) if is_large else ():
         subprocess.run([sys.executable, __file__, "--one", form, missing], check=True)
 
