@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ppl.errors import Intractable, ModelError, counted
@@ -20,6 +21,7 @@ from ppl.learning.structure.scoring import Score, Scorer
 from ppl.learning.structure.settings import Settings
 from ppl.learning.structure.trees import is_narrow
 from ppl.learning.structure.writing import statements_for
+from ppl.learning.tables.smoothing import Smoothing
 from ppl.questions.asking import Call, Compilations
 
 Statements = tuple[tree.Statement, ...]
@@ -65,30 +67,19 @@ def _search(cases: Cases, settings: Settings, options: Mapping[str, Any], copies
 def _fitted(cases: Cases, settings: Settings, found: Found, notes: list[str]) -> Statements:
     sample, graph, smoothing = cases.sample, found.graph, settings.smoothing
     if not sample.with_gaps:
-        return statements_for(
-            cases, fitted_laws(sample, graph, smoothing, (found.scorer or Scorer(sample, Score())).counts)
-        )
+        scorer = found.scorer or Scorer(sample, Score())
+        return statements_for(cases, fitted_laws(sample, graph, smoothing, scorer.counts))
     filling = found.filling or Filling(sample, settings.seed)
     if all(sample.sizes):
-        filling.redraw(graph, 1)
-        start = Compilations(
-            statements_for(cases, filling.laws(graph, smoothing._replace(kind="dirichlet", strength=0.5)))
-        )
-        options = (
-            {"smoothing": smoothing.kind, "strength": smoothing.strength} if smoothing.strength else {"smoothing": 0}
-        )
-        options |= {"weights": sample.weights, "threads": settings.threads}
-        try:
+        start = Compilations(statements_for(cases, filling.laws(graph, Smoothing.of({}))))
+        options: dict[str, Any] = {"weights": sample.weights, "threads": settings.threads, "smoothing": smoothing.kind}
+        options |= {} if smoothing.kind == "none" else {"strength": smoothing.strength}
+        with suppress(Intractable):
             result = fit(start, Call.of(cases.as_table(), options), lambda statements: statements)
-        except Intractable:
-            pass
-        else:
             notes += [] if result.converged else ["EM for the tables did not converge."]
             return tuple(result.model)
     filling.redraw(graph, _SETTLING_SWEEPS)
-    notes.append(
-        f"The numbers are averages over {_AVERAGED_SWEEPS} random fillings of the gaps, not those of exact EM."
-    )
+    notes.append(f"The numbers are averages over {_AVERAGED_SWEEPS} random fillings of the gaps.")
     return statements_for(cases, filling.averaged_laws(graph, smoothing, _AVERAGED_SWEEPS))
 
 
@@ -109,7 +100,8 @@ def _findings(cases: Cases, search: Search, found: Found, notes: list[str]) -> F
     blankets = found.blankets and {name: {names[at] for at in own} for name, own in zip(names, found.blankets)}
     headline = (
         f"Learned from {counted(cases.sample.rows, 'row')} by the method `{settings.method}`: "
-        f"{counted(len(names), 'node')} and {counted(len(pattern.edges), 'edge')}, {len(undetermined):,} of undetermined direction."
+        f"{counted(len(names), 'node')} and {counted(len(pattern.edges), 'edge')}, "
+        f"{len(undetermined):,} of undetermined direction."
     )
     return Findings(
         headline, named(pattern.edges), undetermined, cases.left_out, notes, blankets or None, confidence, directions

@@ -50,14 +50,14 @@ class Search:
             separator = Separator(self._test(sample), settings.alpha, sample.sizes, self.limits, settings.max_given)
             return Found(*(separator.pc() if settings.method == "pc" else separator.grow_shrink()))
         if not sample.with_gaps:
-            scorer = self._scorer(sample)
-            return Found(self._by_score(scorer), scorer=scorer)
+            return self._by_score(sample)
         # Structural EM. Values drawn at random blur every column, so a first search would join nearly everything.
         filling = Filling(sample, self.settings.seed)
         graph = best_tree(self._scorer(filling.sample), self.limits.loosened(), spans=False)
+        present = 1 - sum(sample.is_gap(variable).mean() for variable in sample.with_gaps) / len(sample.sizes)
         for _ in range(_FILLINGS):
             filling.redraw(graph, _SWEEPS)
-            graph = self._by_score(self._scorer(filling.sample))
+            graph = self._by_score(filling.sample, present).graph
         return Found(graph, filling=filling)
 
     def pattern(self, found: Found) -> Pattern[int]:
@@ -69,12 +69,16 @@ class Search:
             pattern.parents[second].discard(first)
         return pattern
 
-    def _scorer(self, sample: Sample) -> Scorer:
+    def _scorer(self, sample: Sample, present: float = 1.0) -> Scorer:
         settings = self.settings
         is_tree = settings.method in ("chow-liu", "tan")
-        return Scorer(sample, Score() if is_tree else score_for(settings.score, sample, settings.prior_rows))
+        return Scorer(sample, Score() if is_tree else score_for(settings.score, sample, settings.prior_rows, present))
 
-    def _by_score(self, scorer: Scorer) -> Parents:
+    def _by_score(self, sample: Sample, present: float = 1.0) -> Found:
+        scorer = self._scorer(sample, present)
+        return Found(self._searched(scorer, present), scorer=scorer)
+
+    def _searched(self, scorer: Scorer, present: float) -> Parents:
         settings, limits, sample = self.settings, self.limits, scorer.sample
         for child, parents in enumerate(limits.required):
             if parents and scorer.family(child, parents) == -np.inf:
@@ -86,7 +90,7 @@ class Search:
         search = OrderSearch(limits, settings.seed)
         if sample.rows > 3 * _FIRST_ROWS:
             rows = np.random.default_rng(settings.seed).choice(sample.rows, _FIRST_ROWS, replace=False)
-            search.run(self._scorer(sample.take(np.sort(rows))), settings.restarts)
+            search.run(self._scorer(sample.take(np.sort(rows)), present), settings.restarts)
         graph = search.run(scorer, settings.restarts)
         return narrowed(scorer, limits, graph, settings.treewidth) if settings.method == "treewidth" else graph
 

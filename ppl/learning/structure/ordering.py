@@ -6,6 +6,8 @@ which finds more candidates, and parents that only pay together.
 
 from __future__ import annotations
 
+from itertools import combinations
+
 import numpy as np
 
 from ppl.ir.operations import Numbers
@@ -27,6 +29,8 @@ _WAIVED, _LEAST_SLACK = 0.75, 2.0
 # Work is counted in processor cycles, roughly.
 _CHUNK = 10**8
 _KICK_WORK_FOR_EACH = 10**7
+# In rows counted, where working out a score is like counting so many more.
+_PAIR_WORK, _ROWS_LIKE_A_SCORE = 4 * 10**9, 20_000
 
 
 class OrderSearch:
@@ -35,20 +39,24 @@ class OrderSearch:
     def __init__(self, limits: Limits, seed: int) -> None:
         self._limits, self._seed, count = limits, seed, len(limits.required)
         self.graph = [list(parents) for parents in limits.required]
-        self._order = list(range(count))
+        self._order, self._is_above = list(range(count)), ancestry(self.graph)
         self._candidates = [
             dict.fromkeys(np.flatnonzero(row).tolist() if count <= _TINY else ()) for row in limits.allowed
         ]
 
     def run(self, scorer: Scorer, kicks: int) -> Parents:
         """`kicks` is for each node. They start once plain moves have done most of what they can."""
-        best, is_kicking = -np.inf, False
+        best, is_kicking, has_tried_pairs = -np.inf, False, False
         for turn in range(_MOST_ROUNDS):
             report("searching", turn / _MOST_ROUNDS)
-            self._widen(scorer, looks_ahead=any(self.graph))
+            self._widen(scorer, looks_ahead=turn > 0 or any(self.graph))
+            if is_kicking and not has_tried_pairs:
+                has_tried_pairs = True
+                self._try_pairs(scorer)
+            self._link_families()
             score = self._reorder(scorer, kicks * is_kicking)
             is_stuck = score <= best + layout.TIE
-            if is_stuck and (is_kicking or not kicks):
+            if is_stuck and is_kicking:
                 break
             best, is_kicking = score, is_stuck or turn > 0
         return self.graph
@@ -58,33 +66,51 @@ class OrderSearch:
             if self._limits.allowed[child, parent]:
                 self._candidates[child][parent] = None
 
+    def _link_families(self) -> None:
+        """Turning an edge calls for its parent to have the child's other parents."""
+        for child, parents in enumerate(self.graph):
+            for first, second in combinations([child, *parents], 2):
+                self._link(first, second)
+
     def _widen(self, scorer: Scorer, looks_ahead: bool) -> None:
-        graph, limits, slack = self.graph, self._limits, max(_LEAST_SLACK, _WAIVED * scorer.score.edge_penalty)
-        is_ancestor = ancestry(graph)
-        for child in range(scorer.count):
-            parents = list(graph[child])
-            best, gains = scorer.gains(child, parents, limits.allowed[child])
-            score, gains[parents] = best, -np.inf
-            for other in np.argsort(-gains, kind="stable")[:_NEW_CANDIDATES].tolist():
-                if gains[other] > -slack:
-                    self._link(child, other)
-            usable = limits.allowed[child] & ~is_ancestor[:, child]
-            for _ in range(min(_STEPS_AHEAD, limits.most_parents - len(parents)) * looks_ahead):
-                usable[parents] = False
-                other = int(np.argmax(np.where(usable, gains, -np.inf)))
-                if not usable[other] or gains[other] <= -slack:
-                    break
-                parents.append(other)
-                score, gains = scorer.gains(child, parents, usable)
-                if score > best + layout.TIE and len(parents) <= layout.MOST_CANDIDATES:
-                    best, graph[child] = score, list(parents)
-                    is_ancestor = ancestry(graph)
-        for child, parents in enumerate(graph):
-            for parent in parents:
-                self._link(child, parent)
-                # Turning this edge calls for these.
-                for other in parents:
-                    self._link(parent, other)
+        slack = max(_LEAST_SLACK, _WAIVED * scorer.score.edge_penalty)
+        self._is_above = ancestry(self.graph)
+        for child, parents in enumerate(self.graph):
+            gains = scorer.gains(child, parents, self._limits.allowed[child])[1]
+            gains[parents] = -np.inf
+            promising = [
+                other for other in np.argsort(-gains, kind="stable")[:_NEW_CANDIDATES].tolist() if gains[other] > -slack
+            ]
+            for other in promising:
+                self._link(child, other)
+            if usable := [other for other in promising if not self._is_above[other, child]][:looks_ahead]:
+                self._look_ahead(scorer, child, usable[0], slack)
+
+    def _try_pairs(self, scorer: Scorer) -> None:
+        """Finds two parents that tell nothing singly, as for an exclusive or. That takes the cube of the nodes, so in
+        all but tiny graphs it is only for those without parents, and for as many of them as is affordable.
+        """
+        count = scorer.count
+        children = [node for node in range(count) if count <= _TINY or not self.graph[node]]
+        for child in children[: _PAIR_WORK // (count * count * (scorer.sample.rows + _ROWS_LIKE_A_SCORE))]:
+            for first in np.flatnonzero(self._limits.allowed[child]).tolist():
+                if first not in self.graph[child] and not self._is_above[first, child]:
+                    self._look_ahead(scorer, child, first, 0.0)
+
+    def _look_ahead(self, scorer: Scorer, child: int, first: int, slack: float) -> None:
+        """Adds `first`, then others while they lose less than `slack`, and keeps the best of these sets."""
+        parents, usable = list(self.graph[child]), self._limits.allowed[child] & ~self._is_above[:, child]
+        best, other = scorer.family(child, parents), first
+        for _ in range(min(_STEPS_AHEAD, min(self._limits.most_parents, layout.MOST_CANDIDATES) - len(parents))):
+            parents.append(other)
+            usable[parents] = False
+            score, gains = scorer.gains(child, parents, usable)
+            if score > best + layout.TIE:
+                best, self.graph[child] = score, list(parents)
+                self._is_above = ancestry(self.graph)
+            other = int(gains.argmax())
+            if not gains[other] > -slack:
+                break
 
     def _reorder(self, scorer: Scorer, kicks: int) -> float:
         count, graph = scorer.count, self.graph

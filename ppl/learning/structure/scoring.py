@@ -32,13 +32,16 @@ class Score(NamedTuple):
     used_penalty: float = 0.0
 
 
-def score_for(name: str, sample: Sample, prior_rows: float) -> Score:
-    """`auto` charges a number a little less than AIC, and mostly if it is used, which keeps weak edges and large
+def score_for(name: str, sample: Sample, prior_rows: float, present: float = 1.0) -> Score:
+    """`auto` charges a number as AIC does, and less if it is not used, which keeps weak edges and large
     sparse tables. Against false edges it charges each the log of the number of pairs that it was picked from.
+
+    Gaps that were filled from a graph flatter its edges, so it charges more if only a share of cells was `present`.
     """
     half_log = 0.5 * math.log(max(sample.total, math.e))
     if name == "auto":
-        return Score(0.0, 0.3, max(half_log, math.log(len(sample.sizes) ** 2 / 2)), 0.6)
+        scale, for_edge = 1 / max(present, 0.5), max(half_log, math.log(len(sample.sizes) ** 2 / 2))
+        return Score(0.0, 0.4 * scale, for_edge * scale, 0.6 * scale)
     return Score(prior_rows) if name == "bdeu" else Score(0.0, 1.0 if name == "aic" else half_log)
 
 

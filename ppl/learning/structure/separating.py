@@ -40,9 +40,9 @@ class Separator:
         return self._from([set(self._nodes) - {node} for node in self._nodes])
 
     def grow_shrink(self) -> Separated:
-        """Two nodes are in each other's blanket only if the tests for both say so."""
+        """Two nodes are in each other's blanket if the tests for either say so, since a large blanket weakens tests."""
         found = [self._blanket(node) for node in self._nodes]
-        blankets = [{other for other in found[node] if node in found[other]} for node in self._nodes]
+        blankets = [{*found[node], *(other for other in self._nodes if node in found[other])} for node in self._nodes]
         return self._from([set(blanket) for blanket in blankets])._replace(blankets=blankets)
 
     def _blanket(self, node: int) -> list[int]:
