@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ppl.compiler import declarations, evidence
@@ -27,11 +27,17 @@ _WIDTHS = ("count", "int", "unit", "positive", "real")
 class Compiler:
     """Once built it is the scope in which queries and events are compiled.
 
-    `forced` names the `let`s that an intervention may override.
+    `forced` names the `let`s that an intervention may override. The `param`s in `freed` become nodes, with their priors
+    if they have any, and with the types given there if they declare none.
     """
 
-    def __init__(self, statements: tuple[tree.Statement, ...], forced: frozenset[str] = frozenset()) -> None:
-        self._outline = Outline(statements)
+    def __init__(
+        self,
+        statements: tuple[tree.Statement, ...],
+        forced: frozenset[str] = frozenset(),
+        freed: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self._outline, self._freed = Outline(statements), freed or {}
         self._forced_names = forced
         self._forced: dict[str, Array] = {}
         self._variables: dict[str, Variable] = {}
@@ -159,7 +165,9 @@ class Compiler:
             self._body.factors += tabled[1]
             return
         heading, context = self._heading(name)
-        if statement.kind == "node":
+        if name in self._freed:
+            heading = declarations.as_node(heading, self._freed[name], context)
+        if heading.statement.kind == "node":
             found = self._node_type(heading, context)
             self._variables[name] = self._node(heading, found)
             self._finish_node(name, found, context)
@@ -179,7 +187,7 @@ class Compiler:
     def _node_type(self, heading: Heading, context: Context) -> NodeType:
         law, row = heading.statement.law, None
         if isinstance(law, tree.Call) and law.function.name == "Table":
-            table, row = declarations.table_row(heading, law, context)
+            table, row = declarations.table_row(heading, law, context, bool(self._freed))
             self._variables[table.name] = table
         return declarations.node_type(heading, context, row)
 

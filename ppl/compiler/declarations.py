@@ -181,6 +181,13 @@ def declare_input(heading: Heading, context: Context) -> Variable:
     return variable
 
 
+def as_node(heading: Heading, implied_type: str | None, context: Context) -> Heading:
+    """That of a `param`, with the axes that its starting value gives it."""
+    own, statement = declare_input(heading, replace(context, checks=[])).axes[len(heading.plates) :], heading.statement
+    node = tree.Declaration("node", *statement.fields()[1:4], None, statement.law, span=statement.span)
+    return heading._replace(statement=node, own=own, type=heading.type or (None if statement.law else implied_type))
+
+
 def check_prior(variable: Variable, prior: tree.Expr, context: Context) -> None:
     """Inference uses a param as it stands, but a mistake in its prior is still reported."""
     law_of(prior, replace(context, checks=[]), Target(str(variable), variable.axes[len(context.axes) :], None))
@@ -320,8 +327,8 @@ def node_factors(variable: Variable, context: Context) -> list[Factor]:
     return factors
 
 
-def table_row(heading: Heading, call: tree.Call, context: Context) -> tuple[Variable, Tensor]:
-    """The `param` that `Table(...)` stands for, and the row of it that the parents pick."""
+def table_row(heading: Heading, call: tree.Call, context: Context, is_free: bool) -> tuple[Variable, Tensor]:
+    """The `param` that `Table(...)` stands for, as a node if it `is_free`, and the row of it that the parents pick."""
     parents = [context.value(parent) for parent in call.arguments]
     for parent, written in zip(parents, call.arguments):
         if parent.axes or parent.domain is None:
@@ -337,8 +344,9 @@ def table_row(heading: Heading, call: tree.Call, context: Context) -> tuple[Vari
     own = heading.domain or context.symbols.named_domain(tree.Name(f"{heading.name} values", span=call.span), None)
     axes = tuple(Axis.along(domain) for domain in [*(parent.domain for parent in parents), own] if domain)
     name = tree.Name(f"{heading.name} table", span=call.span)
-    statement = tree.Declaration("param", name, (), None, None, None, span=call.span)
-    table = make_variable(Heading(statement, (), axes, "simplex", None), axes, "simplex", None, source=Given())
+    statement = tree.Declaration("node" if is_free else "param", name, (), None, None, None, span=call.span)
+    held: dict[str, Any] = {"is_random": True} if is_free else {"source": Given()}
+    table = make_variable(Heading(statement, (), axes, "simplex", None), axes, "simplex", None, **held)
     row = refreshed(table.value)
     for parent in parents:
         row = row.pick(cast(parent.term, "int"))

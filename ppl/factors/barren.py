@@ -12,12 +12,14 @@ from ppl.errors import Intractable
 from ppl.factors.checks import verify
 from ppl.factors.graph import FactorGraph
 from ppl.factors.tables import lay_out, tabulate
-from ppl.ir.arrays import Array
+from ppl.ir.arrays import Array, Axis
 from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import reads_of, spans_of
 from ppl.ir.terms import TRUE, Term, arrays_in
+
+_FEW_PARENTS = 16
 
 
 def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = None) -> FactorGraph:
@@ -25,6 +27,33 @@ def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = No
     return graph.dropping(
         ("barren", may_drop), lambda: _find_barren(graph, lambda node: may_drop is None or node in may_drop)
     )
+
+
+def leaves_with_gaps(graph: FactorGraph) -> list[Variable]:
+    """Nodes with gaps that no factor but their own reads, so that the gaps can be dropped."""
+
+    def is_read(node: Variable) -> bool:
+        terms = (factor.parents if factor.owner else factor.term for factor in graph.factors)
+        return any(node.stored in term.arrays or node.stored in graph.sources(term) for term in terms)
+
+    def has_few_parents(node: Variable) -> bool:
+        factor = graph.program.factor_of[node.stored]
+        reads = reads_of(factor.parents)
+        if len(reads) <= _FEW_PARENTS and not any(read.loops for read in reads):
+            return True
+        return widest_scope(graph, factor.parents, factor.axes) <= _FEW_PARENTS
+
+    def work() -> list[Variable]:
+        leaves = (node for node in graph.latents if node.law and not node.is_vector and not is_read(node))
+        return list(filter(has_few_parents, leaves))
+
+    return graph.remember("outputs", work)
+
+
+def widest_scope(graph: FactorGraph, term: Term, axes: tuple[Axis, ...]) -> int:
+    """The most hidden elements that it depends on at one point."""
+    places, _ = graph.scope(term, graph.store.instances(axes), graph.store.hidden)
+    return int(np.bincount(places).max(initial=0))
 
 
 def sums_to_one(graph: FactorGraph, node: Variable) -> bool:

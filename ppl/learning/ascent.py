@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl import progress
-from ppl.backends.modes.climbing import Point, _along, _Curvature
+from ppl.backends.modes.climbing import Point, _along, Curvature
 from ppl.ir.operations import Numbers
 from ppl.learning.protocol import Limits
 
@@ -30,7 +30,7 @@ class Ascent(NamedTuple):
 
 def ascend(at: Callable[[Numbers], Point], point: Point, limits: Limits) -> Ascent:
     """By BFGS. `at` gives a height of minus infinity where there is none."""
-    curvature, trace, path, calm = _Curvature(np.ones(point.q.size)), [point.height], [point.q], 0
+    curvature, trace, path, calm = Curvature(np.ones(point.q.size)), [point.height], [point.q], 0
     while calm < _PATIENCE and len(trace) <= limits.max_iter:
         progress.report("fitting", len(trace) / limits.max_iter)
         way = curvature.times(point.gradient)

@@ -18,9 +18,13 @@ Slot = tuple[Array, int] | str
 
 
 class Slots:
-    """`planes` gives the highest plane that each array in the state has. The `local` arrays lie in `out`."""
+    """`planes` gives the highest plane that each array in the state has. The `local` arrays lie in `out`.
 
-    def __init__(self, planes: Mapping[Array, int], local: Collection[Array]) -> None:
+    An array in `lengths` may be read in rows that run past either end, where it gives 0.
+    """
+
+    def __init__(self, planes: Mapping[Array, int], local: Collection[Array], lengths: Mapping[Array, Term]) -> None:
+        self.lengths = lengths
         self.planes, self.local = {**planes, **dict.fromkeys(local, VALUE)}, local
         self.slots: dict[Slot, int] = {}
 

@@ -81,6 +81,10 @@ class LaneWriter(Writer):
         if (start := self.start_of(address)) is None:
             cells = self.cells(array, address, plane)
             return self.vectors.joined([self.write(f"load {self.single.type(kind)}, ptr {at}") for at in cells], kind)
+        if array in self.slots.lengths:
+            place, length = self.wide(address), self.wide(self.slots.lengths[array])
+            is_inside = self.write(f"icmp ult {self.vectors.type('int')} {place}, {length}")
+            return self.vectors.masked_load(self.row(array, start, plane), is_inside, kind)
         found = self.write(f"load {self.vectors.type(kind)}, ptr {self.row(array, start, plane)}, align 8")
         # What lies beyond a node's last element must not become an address.
         is_position = array.kind != "real" and array in self.slots.planes

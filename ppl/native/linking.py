@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -10,7 +11,10 @@ from ppl.ir.arrays import Array
 from ppl.ir.operations import OPERATIONS, Numbers
 from ppl.native import machine, matrices
 from ppl.native.emit import Slot
+from ppl.native.kernel import address_of
 from ppl.native.statements import LOG, VALUE
+
+_GENERATED = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 
 
 class Environment:
@@ -35,6 +39,10 @@ class Environment:
                 self._arrays.append(_native(values(slot[0]), *slot))
                 addresses.append(self._arrays[-1].ctypes.data)
         self.table = np.array([*addresses, 0], dtype=np.int64)
+
+    def call(self, address: int, state: Numbers, out: Numbers, unit: int = 0) -> float:
+        """Run a generated function."""
+        return float(_GENERATED(address)(address_of(state), address_of(self.table), unit, address_of(out)))
 
 
 def _native(values: Numbers, array: Array, plane: int) -> Numbers:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ppl.ir.arrays import Array, Loop
+from ppl.ir.formulas import weigh
 from ppl.ir.terms import Term
 from ppl.native.statements import Repeat, Statement
 from ppl.native.vectors import LANES
@@ -32,6 +33,10 @@ class Weighted(NamedTuple):
     cases: Sequence[Loop]
     points: Loop
     is_wide: bool
+
+    @property
+    def value(self) -> Term:
+        return weigh(self.weight, self.term)
 
     def looped(
         self, body: Sequence[Statement], before: Sequence[Statement] = (), after: Sequence[Statement] = ()

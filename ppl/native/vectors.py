@@ -17,6 +17,10 @@ DECLARATIONS = "".join(
         for op in _WHOLE
     ]
     + [
+        f"declare {held} @llvm.masked.load.v{LANES}{name}.p0(ptr, i32, <{LANES} x i1>, {held})\n"
+        for held, name in ((_REALS, "f64"), (f"<{LANES} x i64>", "i64"))
+    ]
+    + [
         f"declare {_REALS} @llvm.fmuladd.v{LANES}f64({_REALS}, {_REALS}, {_REALS})\n",
         f"declare double @llvm.vector.reduce.fadd.v{LANES}f64(double, {_REALS})\n",
     ]
@@ -53,6 +57,12 @@ class Vectors(Instructions):
         for lane, value in enumerate(values):
             vector = self.write(f"insertelement {self.type(kind)} {vector}, {one} {value}, i64 {lane}")
         return vector
+
+    def masked_load(self, pointer: str, mask: str, kind: Kind) -> str:
+        held, name = self.type(kind), f"llvm.masked.load.v{LANES}{'f' if kind == 'real' else 'i'}64.p0"
+        return self.write(
+            f"call {held} @{name}(ptr {pointer}, i32 8, {self.type('bool')} {mask}, {held} zeroinitializer)"
+        )
 
     def total(self, vector: str) -> str:
         return self.write(f"call reassoc double @llvm.vector.reduce.fadd.v{LANES}f64(double -0.0, {_REALS} {vector})")

@@ -40,8 +40,11 @@ class Compilations:
             name for name in names if (found := self.plain.program.variables.get(name)) and found.role == "let"
         )
         if lets not in self._scopes:
-            self._scopes[lets] = Scope(Compiler(self.statements, lets))
+            self._scopes[lets] = self.scope_of(lets)
         return self._scopes[lets]
+
+    def scope_of(self, forced: frozenset[str]) -> Scope:
+        return Scope(Compiler(self.statements, forced))
 
 
 @dataclass(frozen=True)

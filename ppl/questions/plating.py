@@ -3,14 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ppl.compiler.outline import Outline
-from ppl.errors import Span
+from ppl.data.cases import Cases
+from ppl.data.entries import Entry
+from ppl.errors import DataError, ModelError, Span
 from ppl.ir import tree
+from ppl.questions.asking import Call, Compilations, Question
+from ppl.questions.batches import address_of
 
 # Backticks cannot hold a line break, so no model has these names.
 CASES, _CASE = "\ncases", "\ncase"
+
+
+def refuse_hidden_roots(cases: Cases, given: Collection[str]) -> None:
+    """Each row would have its own value of a continuous root, where one for them all is nearly always meant."""
+    named = {*given, *(cases.variable_of(column).name for column in cases.columns)}
+    for node in cases.program.nodes:
+        if node.is_continuous and not cases.program.parents_of(node.stored) and node.name not in named:
+            cure = f"make {node} a `param` if the rows share it; to infer it, put them in a plate and use `infer`"
+            raise ModelError(f"the continuous node {node} has no parents and no column", node.span, cure)
+
+
+def plated_cases(
+    compilations: Compilations, cases: Cases, call: Call, lets: Sequence[tuple[str, tree.Expr]] = ()
+) -> tuple[Compilations, Call] | None:
+    """One model and one data set for all the rows, if they can be written so."""
+    memo, key = cases.program.memo, ("plated", *cases.columns, *(name for name, _ in lets))
+    names = frozenset(cases.variable_of(column).name for column in cases.columns)
+    if key not in memo:
+        statements = in_plate(compilations.statements, names, lets, cases.program.variables[min(names)].span)
+        memo[key] = statements and Compilations(statements)
+    if not memo[key]:
+        return None
+    return memo[key], replace(
+        call, data=[*cases.shared, {CASES: len(cases), **_columns(compilations, cases, call, names)}]
+    )
+
+
+def _columns(compilations: Compilations, cases: Cases, call: Call, names: frozenset[str]) -> dict[str, Entry]:
+    """Each variable's cells, with the rows as its first axis."""
+    grids, example, placed = {}, None, set()
+    for column, cells in cases.columns.items():
+        variable = cases.variable_of(column)
+        if not variable.axes:
+            grids[column] = cells
+        elif variable.name not in cases.inputs:
+            example = example or Question(compilations, replace(call, data=cases.data_for(0)), awaited=names)
+            shape, address = example.graph.store.shape(variable.axes), address_of(example, column)
+            if (variable.name, address) in placed:
+                raise DataError(f"`{column}` has two columns")
+            placed.add((variable.name, address))
+            if variable.name not in grids:
+                grids[variable.name] = np.full((len(cases), *shape), None)
+            grids[variable.name].reshape(len(cases), -1)[:, address] = cells
+    inputs = {name: cases.input_entry(name) for name in cases.inputs}
+    return inputs | {name: cases.entry(name, grid.ravel(), shape=grid.shape) for name, grid in grids.items()}
 
 
 def in_plate(

@@ -17,15 +17,14 @@ from ppl import progress
 from ppl.compiler.program import Tensor
 from ppl.data.cases import Cases
 from ppl.data.cells import is_gap
-from ppl.data.entries import Entry
 from ppl.data.sources import Supplied
 from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError, within_limits
 from ppl.ir.arrays import Axis, Domain
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import ZERO, const
 from ppl.questions.asking import Call, Compilations, Question
-from ppl.questions.batches import address_of, in_one_batch
-from ppl.questions.plating import CASES, in_plate
+from ppl.questions.batches import in_one_batch
+from ppl.questions.plating import plated_cases, refuse_hidden_roots
 from ppl.results.marginal import Estimates, Marginal
 from ppl.results.posterior import Posterior
 from ppl.results.predictions import Predictions
@@ -47,11 +46,7 @@ class _Prediction:
         self.shared = Supplied(cases.program, cases.shared, call.ignore_unknown)
         self.names = frozenset(cases.variable_of(column).name for column in cases.columns)
         given = {*self.shared.entries, *(call.do or ()), *(name for name, _ in cases.program.body.literals)}
-        for node in cases.program.nodes:
-            is_root = node.is_continuous and not cases.program.parents_of(node.stored)
-            if is_root and node.name not in given and node.name not in self.names:
-                cure = f"make {node} a `param` if the rows share it; to infer it, put them in a plate and use `infer`"
-                raise ModelError(f"the continuous node {node} has no parents and no column", node.span, cure)
+        refuse_hidden_roots(cases, given)
         if targets is None:
             whole = {name for name, cells in cases.columns.items() if not any(map(is_gap, set(cells.tolist())))}
             targets = [node.name for node in cases.program.nodes if node.name not in whole | given]
@@ -109,13 +104,8 @@ class _Prediction:
                 text: f"\n{text}" for text in self.targets if text not in variables or variables[text].role != "node"
             }
             lets = [(name, parse_event(f"`{text}`" if text in variables else text)) for text, name in names.items()]
-            key = "plated", *cases.columns, *names
-            if key not in cases.program.memo:
-                statements = in_plate(self.compilations.statements, self.names, lets, variables[min(self.names)].span)
-                cases.program.memo[key] = statements and Compilations(statements)
-            if cases.program.memo[key]:
-                data = [*cases.shared, {CASES: len(cases), **self._columns()}]
-                question = Question(cases.program.memo[key], replace(call, data=data), awaited=self.names)
+            if plated := plated_cases(self.compilations, cases, call, lets):
+                question = Question(*plated, awaited=self.names)
                 posterior = question.infer(question.targets([names.get(text, text) for text in self.targets]))
                 marginals = {text: posterior[names.get(text, text)] for text in self.targets}
                 for text, marginal in marginals.items():
@@ -123,27 +113,6 @@ class _Prediction:
                 methods = posterior.method, posterior.exact, posterior.converged
                 return Predictions(marginals, cases.table.rows, methods, self.posterior_of, self._log_evidence)
         return None
-
-    def _columns(self) -> dict[str, Entry]:
-        """Each variable's cells, with the rows as its first axis."""
-        cases, grids, example, placed = self.cases, {}, None, set()
-        for column, cells in cases.columns.items():
-            variable = cases.variable_of(column)
-            if not variable.axes:
-                grids[column] = cells
-            elif variable.name not in cases.inputs:
-                example = example or Question(
-                    self.compilations, replace(self.call, data=cases.data_for(0)), awaited=self.names
-                )
-                shape, address = example.graph.store.shape(variable.axes), address_of(example, column)
-                if (variable.name, address) in placed:
-                    raise DataError(f"`{column}` has two columns")
-                placed.add((variable.name, address))
-                if variable.name not in grids:
-                    grids[variable.name] = np.full((len(cases), *shape), None)
-                grids[variable.name].reshape(len(cases), -1)[:, address] = cells
-        inputs = {name: cases.input_entry(name) for name in cases.inputs}
-        return inputs | {name: cases.entry(name, grid.ravel(), shape=grid.shape) for name, grid in grids.items()}
 
     def _one_by_one(self) -> Predictions:
         posteriors = []

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.backends.chains.code import Blocks, ChainCode, Job, tie_features
+from ppl.backends.chains.code import Blocks, Job, tie_features
 from ppl.backends.chains.passes import Passes, most_probable
 from ppl.backends.finite import impossible
 from ppl.backends.protocol import Maximum
@@ -18,6 +18,8 @@ from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.sequences import Chains
 from ppl.ir.operations import Numbers
+from ppl.native.linking import Environment
+from ppl.native.module import Module
 from ppl.native.rooms import Arena
 from ppl.results.exact import USE_A_SAMPLER, ExactAnswer, with_unknowns
 
@@ -25,9 +27,12 @@ from ppl.results.exact import USE_A_SAMPLER, ExactAnswer, with_unknowns
 def job_for(graph: FactorGraph, chains: Chains) -> Job:
     features = tie_features(chains, graph.store)
     if ("code", features) not in chains.memo:
-        chains.memo["code", features] = ChainCode(Blocks(chains, features, Arena({}), {}))
-    code: ChainCode = chains.memo["code", features]
-    return code.job(graph)
+        blocks = Blocks(chains, features, Arena({}), {})
+        module = Module({}, blocks.arena.local, blocks.lengths)
+        chains.memo["code", features] = blocks, module, module.compile(blocks.functions)
+    blocks, module, addresses = chains.memo["code", features]
+    environment = Environment(module.slots, blocks.arena.local, 0, lambda array: blocks.values(array, graph))
+    return Job(blocks, addresses, environment, graph.store)
 
 
 def _whole(graph: FactorGraph, chains: Chains, total: float) -> float:

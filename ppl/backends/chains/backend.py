@@ -11,17 +11,14 @@ from ppl.backends.finite import finite_part, large_table_cells, maximised, start
 from ppl.backends.protocol import Backend, Maximum, Plan, Refusal, Request
 from ppl.compiler.program import Variable
 from ppl.errors import counted, listing
+from ppl.factors.barren import leaves_with_gaps, widest_scope
 from ppl.factors.graph import FactorGraph
 from ppl.factors.sequences import Chains, find_chains
 from ppl.factors.tables import MOST_CELLS
-from ppl.ir.arrays import Axis
-from ppl.ir.reads import reads_of
-from ppl.ir.terms import Term
 from ppl.results.exact import ExactAnswer
 from ppl.results.posterior import Answer, Quantity
 
 _NANOSECONDS_PER_CELL, _NANOSECONDS_PER_PRODUCT = 1.5, 0.1
-_FEW_PARENTS = 16
 # With more joint states than this, nodes that merely hang from a chain are better taken one at a time.
 _FEW_STATES = 64
 
@@ -37,7 +34,7 @@ class ForwardBackward(Backend):
         if is_filtered and request.maximise:
             return Refusal("a most probable path is not found step by step; leave out `filtered`")
         kept = maximised(graph, request) if request.maximise else []
-        finite = finite_part(graph, request, frozenset(node for node in _outputs(graph) if node not in kept))
+        finite = finite_part(graph, request, frozenset(node for node in leaves_with_gaps(graph) if node not in kept))
         if isinstance(finite, Refusal):
             return finite
         wanted = maximised(finite, request) if request.maximise else None
@@ -48,7 +45,7 @@ class ForwardBackward(Backend):
             refusal = Refusal("filtering needs every unknown to run along the same last axis, and to look only back")
             return _along_chains(finite, chains, wanted, request, least) if chains else refusal
         is_near = all(
-            target.node or _widest(finite, target.value.term, target.value.axes) <= 1
+            target.node or widest_scope(finite, target.value.term, target.value.axes) <= 1
             for target in request.targets or ()
         )
         if chains and is_near and (len(chains.slots) == 1 or chains.states <= _FEW_STATES):
@@ -111,35 +108,8 @@ def _over_forest(graph: FactorGraph, wanted: list[Variable] | None, request: Req
 BACKEND = ForwardBackward()
 
 
-def _outputs(graph: FactorGraph) -> list[Variable]:
-    """Nodes with gaps that no factor but their own reads, so that the gaps need no place in the chain."""
-
-    def is_read(node: Variable) -> bool:
-        terms = (factor.parents if factor.owner else factor.term for factor in graph.factors)
-        return any(node.stored in term.arrays or node.stored in graph.sources(term) for term in terms)
-
-    def has_few_parents(node: Variable) -> bool:
-        factor = graph.program.factor_of[node.stored]
-        reads = reads_of(factor.parents)
-        if len(reads) <= _FEW_PARENTS and not any(read.loops for read in reads):
-            return True
-        return _widest(graph, factor.parents, factor.axes) <= _FEW_PARENTS
-
-    def work() -> list[Variable]:
-        leaves = (node for node in graph.latents if node.law and not node.is_vector and not is_read(node))
-        return list(filter(has_few_parents, leaves))
-
-    return graph.remember("outputs", work)
-
-
-def _widest(graph: FactorGraph, term: Term, axes: tuple[Axis, ...]) -> int:
-    """The most hidden elements that it depends on at one point."""
-    places, _ = graph.scope(term, graph.store.instances(axes), graph.store.hidden)
-    return int(np.bincount(places).max(initial=0))
-
-
 def _too_wide(graph: FactorGraph, forest: Forest, target: Quantity) -> Refusal | None:
-    widest = _widest(graph, target.value.term, target.value.axes)
+    widest = widest_scope(graph, target.value.term, target.value.axes)
     if widest > 2 and (widest + 1) * np.log10(max(forest.width, 2)) + np.log10(forest.order.size + 1e4) > 9:
         return Refusal(f"`{target.name}` depends on {widest} unknowns at once")
     return None

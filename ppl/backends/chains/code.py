@@ -19,8 +19,6 @@ from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.sums import difference
 from ppl.ir.terms import ZERO, Term, cast, const, index, load, rewrite, substitute, subterms
 from ppl.native.linking import Environment
-from ppl.native.machine import library_of
-from ppl.native.module import Module
 from ppl.native.rooms import Arena, Weighted, nested
 from ppl.native.statements import UNIT, Function, Put, Repeat
 from ppl.native.vectors import LANES
@@ -29,8 +27,6 @@ _LANE, _PLACES = index("lane"), frozenset({STEP, SEQUENCE, POSITION})
 # A block's potentials should stay in the nearest cache.
 _BLOCK_CELLS, _LONGEST_BLOCK, _SHORTEST_BLOCK = 1024, 256, 32
 _MOST_TABLES, _MOST_TABLE_CELLS = 1024, 1 << 22
-# How far before its first element, or after its last, a row of data may be read.
-_MARGIN = 64
 # Each feature of a step that the ties depend on, with its number of values.
 Features = tuple[tuple[Term, int], ...]
 
@@ -64,7 +60,7 @@ class Blocks:
     def __init__(self, chains: Chains, features: Features | None, arena: Arena, held: Mapping[Array, int]) -> None:
         self.chains, self.arena, self.held, k = chains, arena, held, chains.states
         self.made: dict[Array, Callable[[FactorGraph], Numbers]] = dict(chains.made)
-        self._padded, self._lasts = dict[Array, Array](), dict[Array, Term]()
+        self._rows, self._counts, self.lengths = dict[Array, Array](), dict[Array, Term](), dict[Array, Term]()
         self.lanes = 4 if k <= 4 else 8 if k <= 8 else WIDEST
         self.width, height = k + -k % self.lanes, self.lanes if k <= 8 else k + -k % 4
         self.tables = 0 if features is None else max(1, math.prod(size for _, size in features))
@@ -98,52 +94,53 @@ class Blocks:
             return _LANE, self.chains.tie
         number, stride, decoded = ZERO, 1, {}
         for feature, size in features:
-            number += minimum(maximum(cast(feature, "int"), 0), size - 1) * stride
+            number += _clamped(cast(feature, "int"), const(size)) * stride
             value = floor((_LANE + 0.5) / stride) - size * floor((_LANE + 0.5) / (stride * size))
             decoded[feature], stride = cast(value, feature.kind), stride * size
         return number, rewrite(self.chains.tie, decoded.get)
 
     def _weighted(self, term: Term, cell: Term, states: Sequence[Term], points: Loop) -> Weighted:
-        term = substitute(rewrite(term, self._safe), self._places)
-        is_wide = not any(_LANE in part.args[0].indices for part in subterms(term) if part.op in REDUCTIONS)
+        sizes = (part.args[0] for part in subterms(term) if part.op in REDUCTIONS)
+        is_wide = all(size.indices.isdisjoint({_LANE, *_PLACES}) for size in sizes)
+        term = substitute(self._safe(term, is_wide), self._places)
         return Weighted(term, cell, [Loop(state, const(self.chains.states)) for state in states], points, is_wide)
 
-    def _safe(self, part: Term) -> Term | None:
+    def _safe(self, term: Term, is_wide: bool) -> Term:
         """Both branches of a choice are worked out, and so are spare lanes, so no address may be trusted."""
-        if part.op == "within":
-            position, size = (rewrite(arg, self._safe) for arg in part.args)
-            return maximum(minimum(position, size - 1), 0)
-        if part.op != "load":
-            return None
-        array, address = part.value, rewrite(part.args[0], self._safe)
-        offset = difference(address, STEP)
-        if offset.op == "const" and abs(offset.value) <= _MARGIN - LANES and array not in self.held:
-            if array not in self._padded:
-                self._padded[array] = Array(array.name, array.kind, bounds=array.bounds)
-                self.made[self._padded[array]] = partial(self._with_margins, array)
-            return load(self._padded[array], STEP + (offset + _MARGIN))
-        if address is ZERO:
-            return part
-        if array not in self._lasts:
-            self._lasts[array] = load(last := Array("last", "int"))
-            self.made[last] = partial(self._last_address, array)
-        return load(array, maximum(minimum(address, self._lasts[array]), 0))
+
+        def rule(part: Term) -> Term | None:
+            if part.op == "within":
+                return _clamped(*(rewrite(arg, rule) for arg in part.args))
+            if part.op != "load" or part.args[0] is ZERO:
+                return None
+            array, address = part.value, rewrite(part.args[0], rule)
+            offset = difference(address, STEP)
+            if not is_wide or offset.indices or offset.is_random or array in self.held:
+                return load(array, _clamped(address, self._count(array)))
+            if array not in self._rows:
+                # The store keeps whole numbers as doubles too, so they need no copy.
+                row = self._rows[array] = Array(array.name, "real", bounds=array.bounds)
+                self.made[row], self.lengths[row] = partial(self.values, array), self._count(array)
+            return cast(load(self._rows[array], STEP + offset), array.kind)
+
+        return rewrite(term, rule)
+
+    def _count(self, array: Array) -> Term:
+        def count(graph: FactorGraph) -> Numbers:
+            return np.array([graph.store.count(array.axes) if array in self.held else self.values(array, graph).size])
+
+        if array not in self._counts:
+            self._counts[array] = load(Array("count", "int"))
+            self.made[self._counts[array].value] = count
+        return self._counts[array]
 
     def values(self, array: Array, graph: FactorGraph) -> Numbers:
         return self.made[array](graph) if array in self.made else graph.store.values(array)
 
-    def _last_address(self, array: Array, graph: FactorGraph) -> Numbers:
-        count = graph.store.count(array.axes) if array in self.held else self.values(array, graph).size
-        return np.array([count - 1])
 
-    def _with_margins(self, array: Array, graph: FactorGraph) -> Numbers:
-        values = self.values(array, graph)
-        length = max(values.size, graph.store.count(self.chains.axes)) + 2 * _MARGIN
-        padded = np.empty(length, dtype=np.float64 if array.kind == "real" else np.int64)
-        padded[:_MARGIN] = padded[_MARGIN + values.size :] = 0
-        with np.errstate(invalid="ignore"):
-            padded[_MARGIN:][: values.size] = values
-        return padded
+def _clamped(position: Term, size: Term) -> Term:
+    """Unlike `within`, this may be worked out ahead of a loop."""
+    return maximum(minimum(position, size - 1), 0)
 
 
 def _filling(weighted: Weighted) -> Function:
@@ -152,49 +149,21 @@ def _filling(weighted: Weighted) -> Function:
     return Function([Repeat(*weighted.points, nested(weighted.cases, [put]), weighted.is_wide)])
 
 
-class ChainCode:
-    """Compiled with any `others` that use the same memory, whose addresses are in `addresses`."""
-
-    def __init__(self, blocks: Blocks, others: Sequence[Function] = ()) -> None:
-        self.blocks, self._module = blocks, Module(blocks.held, blocks.arena.local)
-        names = [self._module.add(function) for function in (*blocks.functions, *others)]
-        self._library = library_of(self._module.text)
-        (*self._own,) = map(self._library.address, names[: len(blocks.functions)])
-        self.addresses = [self._library.address(name) for name in names[len(blocks.functions) :]]
-
-    def job(
-        self,
-        graph: FactorGraph,
-        offsets: Mapping[Array, int] | None = None,
-        plane: int = 0,
-        supplied: Mapping[Array, Numbers] | None = None,
-    ) -> Job:
-        """`offsets` and `plane` lay out the state, and `supplied` has any more arrays that `others` read."""
-        blocks, extra = self.blocks, supplied or {}
-        environment = Environment(
-            self._module.slots,
-            {**(offsets or {}), **blocks.arena.local},
-            plane,
-            lambda array: extra[array] if array in extra else blocks.values(array, graph),
-        )
-        record = blocks.record.copy()
-        record[b.OWN_CODE : b.ENV + 1] = *self._own, environment.table.ctypes.data
-        return Job(self, record, environment, sequence_starts(graph.store, blocks.chains))
-
-
 # Of a part, in multiplications. It is cut by size alone, so that no result depends on the number of threads.
 _PART_WORK, _STEP_WORK = 4e7, 300
 
 
 class Job:
-    """A kernel's record for one data set, and the arrays that it points to."""
+    """A kernel's record for one data set, and the arrays that it points to. `addresses` are of `blocks.functions`."""
 
-    def __init__(self, code: ChainCode, record: Numbers, environment: Environment, starts: Numbers) -> None:
-        self.code, self.record, self.environment, self.starts = code, record, environment, starts
-        self.steps, self.states = int(starts[-1]), code.blocks.chains.states
+    def __init__(self, blocks: Blocks, addresses: Sequence[int], environment: Environment, store: Store) -> None:
+        starts, record = sequence_starts(store, blocks.chains), blocks.record.copy()
+        self.blocks, self.record, self.environment, self.starts = blocks, record, environment, starts
+        record[b.OWN_CODE : b.ENV + 1] = *addresses, environment.table.ctypes.data
+        self.steps, self.states = int(starts[-1]), blocks.chains.states
         count = math.ceil(self.steps * (_STEP_WORK + self.states**2) / _PART_WORK)
         cuts = np.linspace(0, self.steps, count + 1).astype(np.int64)
-        self.parts = np.unique(starts[starts.searchsorted(cuts)] if code.blocks.chains.is_tied else cuts)
+        self.parts = np.unique(starts[starts.searchsorted(cuts)] if blocks.chains.is_tied else cuts)
         record[[b.SEQUENCES, b.STARTS, b.PARTS]] = starts.size - 1, starts.ctypes.data, self.parts.ctypes.data
 
     def with_fields(self, fields: Mapping[int, int | Numbers]) -> Numbers:

@@ -34,7 +34,7 @@ class Passes:
     """
 
     def __init__(self, job: Job, threads: int | None, state: Numbers = _NO_STATE, pairs: str | None = None) -> None:
-        self.job, self._threads, self._state, self._blocks = job, threads, state, job.code.blocks
+        self.job, self._threads, self._state, self._blocks = job, threads, state, job.blocks
         self._count, k, tables = job.parts.size - 1, job.states, self._blocks.tables
         self.beliefs, by_step = room_for(job.steps, k), pairs == "by step" or not tables
         has_pairs = pairs is not None and self._blocks.chains.is_tied
@@ -122,7 +122,7 @@ class Passes:
 
 def most_probable(job: Job, threads: int | None) -> tuple[Numbers, float]:
     """Each step's state, and the log joint."""
-    blocks, path = job.code.blocks, np.empty(job.steps)
+    blocks, path = job.blocks, np.empty(job.steps)
     sources = room_for(job.steps * blocks.chains.is_tied, blocks.width // 4)
     record, viterbi = job.with_fields({b.BELIEFS: sources, b.DRAWS: path}), paths.viterbi_kernel(blocks.lanes)
     return path, _over_parts(job, threads, [], lambda part, work: viterbi(_NO_STATE, record, part, work))
@@ -135,7 +135,7 @@ def _over_parts(job: Job, threads: int | None, spare: list[Numbers], task: Calla
         try:
             work = spare.pop()
         except IndexError:
-            work = aligned_zeros(job.code.blocks.arena.size)
+            work = aligned_zeros(job.blocks.arena.size)
         found = task(part, work)
         spare.append(work)
         return found

@@ -22,7 +22,7 @@ class Point(NamedTuple):
     gradient: Numbers
 
 
-class _Curvature:
+class Curvature:
     """The inverse of the negative Hessian, as steps have shown it: whole if it is small, or else by the last few."""
 
     def __init__(self, sizes: Numbers) -> None:
@@ -62,13 +62,24 @@ class _Curvature:
         return vector
 
 
-def climb(at: Callable[[Numbers], Point], point: Point, is_free: Numbers, strides: Numbers, steps: int) -> Point:
-    """Until it gains nothing, or for so many `steps`. No step moves a coordinate by more than its stride."""
-    curvature, idle, least = _Curvature(np.clip(np.abs(point.q), 1, strides)), 0, math.inf
+def climb(
+    at: Callable[[Numbers], Point],
+    point: Point,
+    is_free: Numbers,
+    strides: Numbers,
+    steps: int,
+    curvature: Curvature | None = None,
+    enough: float = _NO_GAIN,
+) -> Point:
+    """For so many `steps`, or until the gain in sight is below `enough`. No coordinate moves by more than its stride.
+
+    `curvature` is what earlier climbs of a like surface have learnt.
+    """
+    curvature, idle, least = curvature or Curvature(np.clip(np.abs(point.q), 1, strides)), 0, math.inf
     for _ in range(steps):
         direction = curvature.times(point.gradient * is_free)
         slope = float(direction @ point.gradient)
-        found = _along(at, point, direction, slope, 1 / np.abs(direction / strides).max()) if slope > _NO_GAIN else None
+        found = _along(at, point, direction, slope, 1 / np.abs(direction / strides).max()) if slope > enough else None
         if found is None:
             break
         curvature.learn(found.q - point.q, (point.gradient - found.gradient) * is_free)

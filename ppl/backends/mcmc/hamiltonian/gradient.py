@@ -19,6 +19,7 @@ from ppl.ir.operations import Numbers
 from ppl.ir.order import components
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import ONE, TRUE, ZERO, Term, choose, index, load, substitute
+from ppl.native.rooms import Weighted
 from ppl.native.statements import OUT, VALUE, Put, Repeat, SolveMatrix, Statement, When, plane_of
 
 
@@ -51,11 +52,19 @@ def derivations(graph: FactorGraph, layout: Layout) -> list[Assignment]:
 class Gradient:
     """`forward` makes the assignments, and `backward` then leaves the derivatives by `coordinates` in `by_coordinates`.
 
-    `total` is the log density after both.
+    `total` is the log density after both. For each sum in `weighted`, `between` has what the caller must run between
+    the two, once its weights are there. Those count in the total only `with_weighted`.
     """
 
     def __init__(
-        self, graph: FactorGraph, room: Room, coordinates: Array, assignments: Sequence[Assignment], pieces: list[Piece]
+        self,
+        graph: FactorGraph,
+        room: Room,
+        coordinates: Array,
+        assignments: Sequence[Assignment],
+        pieces: list[Piece],
+        weighted: Sequence[Weighted] = (),
+        with_weighted: bool = False,
     ) -> None:
         self._graph, self._room, self._layout = graph, room, room.layout
         by_array = {each.array: each for each in assignments if len(each.points)}
@@ -77,6 +86,7 @@ class Gradient:
                 forth, undo = self._in_turn(members) if is_recursive else self._at_once(members[0])
                 self.forward, back = self.forward + forth, undo + back
         self.backward = [statement for piece in pieces for statement in self._piece(piece)] + back
+        self.between = [self._weighted(each, with_weighted) for each in weighted]
         cell = index("cell")
         clear = Put(OUT, self._layout.number(first) + cell, ZERO)
         self.forward.insert(0, Repeat(cell, self._layout.number(room.size - first), [clear], True))
@@ -136,6 +146,11 @@ class Gradient:
         flat = Flat(self._layout, piece.points)
         term = flat(piece.weight * piece.term)
         return self._looped(flat, [(term, ONE)], [Put(self._total, ZERO, term, True)])
+
+    def _weighted(self, weighted: Weighted, is_counted: bool) -> list[Statement]:
+        term, weight = choose(weighted.weight > 0, weighted.term, 0.0), weighted.weight
+        deposits = self._deposits(self._pulled([(term, weight)]), weighted.is_wide)
+        return weighted.looped(deposits and [*[Put(self._total, ZERO, weight * term, True)] * is_counted, *deposits])
 
     def _flattened(self, assignment: Assignment, flat: Flat, at: Term | None = None) -> Assignment:
         """`at` is the number of the one point that is wanted."""

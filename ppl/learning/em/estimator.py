@@ -1,0 +1,168 @@
+"""The estimator for any directed model whose hidden nodes an exact method can sum or integrate out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ppl import progress
+from ppl.backends.chains.code import tie_features
+from ppl.backends.registry import backend_named
+from ppl.compiler.program import Variable
+from ppl.data.sources import Supplied
+from ppl.data.store import Store
+from ppl.errors import ImpossibleEvidence, Intractable, ModelError, listing
+from ppl.factors.sequences import find_chains
+from ppl.ir.operations import Numbers
+from ppl.learning.em.collapse import has_collapsed, sudden_change
+from ppl.learning.em.freeing import Twins, params_of
+from ppl.learning.em.guessing import Guess
+from ppl.learning.em.machine import Machine
+from ppl.learning.em.stepping import Stepper
+from ppl.learning.em.strides import Strides
+from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
+from ppl.questions.asking import Call, Compilations
+from ppl.questions.plating import plated_cases, refuse_hidden_roots
+from ppl.results.arranging import element_names
+
+# Starts are many where they are cheap, in expected cases of hidden elements.
+_MOST_RESTARTS, _FEWEST_RESTARTS, _RESTART_CASES = 24, 4, 4e6
+_FEW_JOINT_STATES = 256
+
+
+def estimator(job: Job) -> Estimator | None:
+    program = job.compilations.plain.program
+    if not params_of(program):
+        return None
+    for factor in program.body.factors:
+        if factor.owner is None:
+            cure = "the total over all nodes must be worked out, which needs them to be finite"
+            raise Intractable("a model with this factor cannot be fitted", factor.span, cure)
+    if job.call.method != "auto" and not backend_named(job.call.method).exact:
+        raise ModelError(f"`fit` cannot use `{job.call.method}` for this model", help="leave out `method`")
+    call = replace(job.call, options={})
+    if job.cases is None:
+        return Expectations(job.compilations, call, None)
+    refuse_hidden_roots(job.cases, {*Supplied(program, call.data, call.ignore_unknown).entries, *(call.do or ())})
+    plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
+    if plated is None:
+        raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
+    return Expectations(*plated, job.weights)
+
+
+class Expectations(Estimator):
+    def __init__(self, compilations: Compilations, call: Call, weights: Numbers | None) -> None:
+        self._twins = twins = Twins(compilations, call)
+        self.params, self.store, graph, hidden = twins.params, twins.store, twins.graph, twins.hidden
+        if weights is not None and hidden:
+            raise Intractable(
+                f"rows with weights cannot have gaps in {listing(hidden)}", help="repeat the rows instead"
+            )
+        chains = find_chains(graph, hidden) if call.method in ("auto", "forward-backward") else None
+        chains = chains if chains and (len(chains.slots) == 1 or chains.states <= _FEW_JOINT_STATES) else None
+        if hidden and not chains:
+            call = replace(call, method=twins.exact_method(call.method))
+
+        def build() -> Machine:
+            return Machine(twins, chains, weights)
+
+        key = "fit", chains, chains and tie_features(chains, graph.store)
+        machine = graph.remember(key, build) if weights is None else build()
+        self._stepper = Stepper(twins, machine, call)
+        self.method = "direct" if not hidden else "baum-welch" if chains and chains.is_tied else "em"
+        if any(map(graph.is_finite, hidden)):
+            cases = sum(graph.store.count(node.axes) * (np.ptp(graph.store.limits(node.stored)) + 1) for node in hidden)
+            self.restarts = int(np.clip(_RESTART_CASES / max(1, cases), _FEWEST_RESTARTS, _MOST_RESTARTS))
+        elif hidden or machine.rest or len(machine.stages) > 2:
+            self.restarts = 3
+
+    def given(self) -> Values:
+        return self._twins.given
+
+    def start(self, given: Values, rng: np.random.Generator) -> Values:
+        twins, stepper = self._twins, self._stepper
+        if len(given) == len(self.params):
+            return given
+        seen = [node for node in twins.graph.program.nodes if node not in twins.free]
+        guess = Guess(
+            twins.graph, twins.hidden, [node for node in seen if not twins.graph.store.hidden(node.stored).all()], rng
+        )
+        if stepper.passes:
+            guess.fill(stepper.passes, stepper.passes.job.blocks.chains)
+        stepper.weigh(guess)
+        # Equal values could hold a product of parameters at a saddle.
+        shaken = {
+            param.name: twins.neutral[param.name] * rng.uniform(0.5, 1.5, twins.neutral[param.name].size)
+            for param in twins.free
+            if param.support in ("real", "positive") and not param.is_ordered and param.name not in twins.given
+        }
+        for values in (twins.neutral | shaken, twins.neutral):
+            stepper.forget()
+            stepper.load(values)
+            if stepper.is_possible():
+                break
+        if not twins.hidden:
+            return values
+        found = stepper.maximise(held=given)
+        return found if all(np.isfinite(each).all() for each in found.values()) else values
+
+    def run(self, start: Values, limits: Limits) -> Run:
+        stepper, strides, values = self._stepper, Strides(self._twins.free, self._twins.graph.store), start
+        stepper.forget()
+        log_likelihood, objective = stepper.expect(start, not limits.max_iter)
+        if not math.isfinite(objective):
+            return self._impossible(start, objective)
+        trace, falling = [objective], None
+        strides.note(start, objective)
+        while len(trace) <= limits.max_iter and not strides.has_converged(limits.tol):
+            progress.report("fitting", len(trace) / limits.max_iter)
+            following, is_last = stepper.maximise(), len(trace) == limits.max_iter
+            leap = strides.leap(following)
+            found = stepper.expect(leap, is_last) if leap else (-math.inf, -math.inf)
+            has_leapt = leap is not None and strides.landed(objective < found[1] < math.inf)
+            found = found if has_leapt else stepper.expect(following, is_last)
+            changed = sudden_change(stepper, values, stepper.values)
+            falling = changed or falling or sudden_change(stepper, start, stepper.values)
+            is_broken = not math.isfinite(found[1]) or found[1] < objective - 1e-6 * (1 + abs(objective))
+            if is_broken or ((changed or (falling and len(trace) % 8 == 0)) and has_collapsed(stepper)):
+                return Run(values, log_likelihood, trace, False, [_collapse_note(falling)], True)
+            values, (log_likelihood, objective) = stepper.values, found
+            trace.append(objective)
+            strides.note(values, objective)
+        is_done = strides.has_converged(limits.tol)
+        if is_done and has_collapsed(stepper):
+            return Run(values, log_likelihood, trace, False, [_collapse_note(falling)], True)
+        return Run(values, log_likelihood, trace, is_done, self._idle_notes())
+
+    def _impossible(self, start: Values, objective: float) -> Run:
+        if len(self._twins.given) < len(self.params):
+            return Run(start, -math.inf, [-math.inf], False, [_collapse_note(None)], True)
+        raise ImpossibleEvidence(
+            f"the data has {'an infinite density' if objective > 0 else 'probability 0'} at the starting values",
+            help="a probability that starts at 0 stays there; give other values, or none",
+        )
+
+    def _idle_notes(self) -> list[str]:
+        store, names = self._twins.graph.store, []
+        for param in self._twins.free:
+            if (idle := self._stepper.idle.get(param.name)) is not None and idle.any():
+                names += _rows_of(param, idle, store)
+        shown, ending = listing([f"`{name}`" for name in names]), "it stays" if len(names) == 1 else "they stay"
+        return [f"There was no data for {shown}, so {ending} unchanged."] * bool(names)
+
+
+def _rows_of(param: Variable, mask: Numbers, store: Store) -> list[str]:
+    axes, places = param.axes[: len(param.axes) - param.rank], np.flatnonzero(mask)
+    for depth in range(len(param.axes), len(axes), -1):
+        places = np.unique(store.row_starts(param.axes[:depth]).searchsorted(places, side="right") - 1)
+    return element_names(param.name, axes, store, places)
+
+
+def _collapse_note(name: str | None) -> str:
+    subject = f"`{name}` is collapsing" if name else "A variance is collapsing"
+    return (
+        f"{subject} onto a few observations, where the likelihood has no maximum, so the fit was stopped. "
+        "Give it a prior, share it between states, or use fewer states."
+    )

@@ -1,0 +1,202 @@
+"""The E-step and the M-step on one data set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ppl.backends.chains.code import Job
+from ppl.backends.chains.passes import Passes
+from ppl.backends.modes.climbing import Curvature, Point, climb
+from ppl.errors import DataError, ImpossibleEvidence, ModelError
+from ppl.factors.graph import FactorGraph
+from ppl.ir.arrays import Array
+from ppl.ir.operations import Numbers
+from ppl.learning.em.cases import Beliefs
+from ppl.learning.em.freeing import Twins
+from ppl.learning.em.machine import Machine, Pass
+from ppl.learning.protocol import Values
+from ppl.native.linking import Environment
+from ppl.native.simd import aligned_zeros
+from ppl.native.statements import LOG, LOG1M
+from ppl.questions.asking import Call
+
+# Of the gradient's climb in one M-step: with weights that will change, and with nothing hidden.
+_FEW_STEPS, _MANY_STEPS, _ENOUGH = 10, 500, 1e-13
+_MOST_PROBED, _PROBES = 300, 4
+
+
+class _Renumbered:
+    """An answer about the model as it stands, asked about elements of its twin."""
+
+    def __init__(self, answer: Any, twin: FactorGraph) -> None:
+        self._answer, self._twin, plain = answer, twin, answer.graph
+        starts = {array.name: start for array, start in plain.offsets.items()}
+        self._shifts = np.array([starts.get(array.name, 0) - start for array, start in twin.offsets.items()])
+
+    def _own(self, scope: Numbers) -> Numbers:
+        return np.asarray(scope + self._shifts[self._twin.node_numbers(scope)])
+
+    def joints(self, scope: Numbers, shape: tuple[int, ...]) -> Numbers:
+        return np.asarray(self._answer.joints(self._own(scope), shape))
+
+    def moments(self, scope: Numbers) -> tuple[Numbers, Numbers]:
+        means, covariances = self._answer.moments(self._own(scope))
+        return means, covariances
+
+
+class Stepper:
+    """`expect` weighs the hidden nodes' cases at some values, and `maximise` then gives better values."""
+
+    def __init__(self, twins: Twins, machine: Machine, call: Call) -> None:
+        self.twins, self.machine, self._method = twins, machine, call.method
+        graph, layout, blocks = twins.graph, machine.layout, machine.blocks
+        self._state, self._work = np.zeros(3 * layout.plane + 16), aligned_zeros(machine.room.size)
+
+        def values(array: Array) -> Numbers:
+            if array in layout.supplied:
+                return layout.supplied[array]
+            return blocks.values(array, graph) if blocks else graph.store.values(array)
+
+        self._environment = Environment(machine.module.slots, layout.offsets | layout.local, layout.plane, values)
+        self.passes = blocks and Passes(
+            Job(blocks, machine.addresses[: len(blocks.functions)], self._environment, graph.store),
+            call.threads,
+            self._state,
+            "by table",
+        )
+        for node in () if blocks else twins.hidden:
+            self._put(node.stored, np.nan_to_num(graph.store.values(node.stored)))
+        self.values, self.idle = twins.neutral, dict[str, Numbers]()
+        self.last_answer: Any = None
+        self._curvature: tuple[Numbers, Curvature] | None = None
+
+    def _cells(self, array: Array, plane: int = 0) -> Numbers:
+        layout = self.machine.layout
+        if array in layout.local:
+            return self._work[layout.local[array] :][: self.machine.room.counts[array]]
+        return self._state[layout.offsets[array] + plane * layout.plane :][: self.twins.graph.store.count(array.axes)]
+
+    def _put(self, array: Array, values: Numbers) -> None:
+        self._cells(array)[:] = values
+        with np.errstate(all="ignore"):
+            for plane in range(LOG, self.machine.layout.planes[array] + 1):
+                self._cells(array, plane)[:] = np.log1p(-values) if plane == LOG1M else np.log(values)
+
+    def _call(self, function: int) -> float:
+        return self._environment.call(self.machine.addresses[function], self._state, self._work)
+
+    def _run(self, functions: Pass) -> None:
+        if functions.direct is not None:
+            self._call(functions.direct)
+        if self.passes:
+            own, tie = (0 if each is None else self.machine.addresses[each] for each in functions[1:])
+            self.passes.gather(own, tie, self._work)
+
+    def load(self, values: Values) -> None:
+        self.values = values
+        for param in self.twins.free:
+            self._put(param.stored, values[param.name])
+        self._call(self.machine.refresh)
+
+    def forget(self) -> None:
+        """Before a run from another start."""
+        self._curvature, self.idle = None, {}
+
+    def weigh(self, beliefs: Beliefs) -> None:
+        for each in self.machine.enumerated:
+            if each.cells is not None:
+                self._cells(each.cells)[:] = each.found(beliefs)
+
+    def expect(self, values: Values, is_last: bool = False) -> tuple[float, float]:
+        """The log likelihood and the objective, which are not finite if the values are invalid."""
+        self.load(values)
+        total = self._call(self.machine.totals)
+        if self.passes:
+            total += self.passes.forward() if is_last else self.passes.smooth()
+        elif self.twins.hidden:
+            try:
+                self.last_answer = self.twins.choice(self.twins.question(values), self._method).plan()[1].run()
+            except (DataError, ModelError, ImpossibleEvidence):
+                return -math.inf, -math.inf
+            total = self.last_answer.log_evidence
+            self.weigh(_Renumbered(self.last_answer, self.twins.graph))
+        return total, total + float(self._work[self.machine.log_prior_cell])
+
+    def is_possible(self) -> bool:
+        """Whether the loaded values suit the priors, and the data that no hidden node bears on."""
+        return math.isfinite(self._call(self.machine.totals) + self._work[self.machine.log_prior_cell])
+
+    def maximise(self, held: Collection[str] = ()) -> Values:
+        """Each part in turn, given the latest values of the others."""
+        for stage, gathering in self.machine.stages:
+            for update in stage:
+                self._cells(update.sums)[:] = 0
+            self._run(gathering)
+            values = dict(self.values)
+            for update in stage:
+                found, idle = update.step(self._cells(update.sums), self.values)
+                values |= {name: each for name, each in found.items() if name not in held}
+                self.idle |= idle
+            self.load(values)
+        if self.machine.rest:
+            self.load(self.values | {name: each for name, each in self._climbed().items() if name not in held})
+        return self.values
+
+    def _at(self, q: Numbers) -> Point:
+        machine = self.machine
+        self._cells(machine.coordinates.q)[:] = q
+        self._call(machine.forward)
+        self._run(machine.between)
+        height, gradient = self._call(machine.backward), self._cells(machine.gradient.by_coordinates)
+        return Point(q, height if math.isfinite(height) else -math.inf, np.nan_to_num(gradient, posinf=0, neginf=0))
+
+    def _climbed(self) -> Values:
+        self._call(self.machine.inverse)
+        origin = np.nan_to_num(self._cells(self.machine.coordinates.q), posinf=700, neginf=-700)
+        with np.errstate(all="ignore"):
+            if (start := self._at(origin)).height == -math.inf:
+                return {}
+            if self._curvature is None or not self.twins.hidden:
+                self._curvature = self._scales(start), Curvature(np.ones(origin.size))
+            scales, curvature = self._curvature
+
+            def at(steps: Numbers) -> Point:
+                point = self._at(origin + scales * steps)
+                return Point(steps, point.height, scales * point.gradient)
+
+            ones, steps = np.ones(origin.size), _FEW_STEPS if self.twins.hidden else _MANY_STEPS
+            is_real = np.array([each.support == "real" for each in self.machine.rest]).repeat(
+                self.machine.coordinates.counts
+            )
+            # A log or a logit that moves far in one step may land where it can never be moved again.
+            strides = np.where(is_real, math.inf, 3 / scales)
+            top = climb(
+                at, Point(0 * ones, start.height, scales * start.gradient), ones, strides, steps, curvature, _ENOUGH
+            )
+            if top.height <= start.height:
+                self._curvature = None
+                return {}
+            at(top.q)
+        free = self.twins.graph.unknown
+        return {each.name: self._cells(each.stored) * free(each.stored) for each in self.machine.rest}
+
+    def _scales(self, point: Point) -> Numbers:
+        """How far each coordinate moves for a like change in height, so that the climb is the same in any units."""
+        scales = np.ones(point.q.size)
+        for at in range(scales.size if scales.size <= _MOST_PROBED else 0):
+            step = 1e-4 * (abs(point.q[at]) or 1)
+            for _ in range(_PROBES):
+                moved = self._at(point.q + step * (np.arange(scales.size) == at))
+                bend = abs(moved.gradient[at] - point.gradient[at]) / step
+                if moved.height == -math.inf or not bend > 0:
+                    step *= 1e-3 if moved.height == -math.inf else 1e3
+                    continue
+                scales[at] = bend**-0.5
+                if 1e-4 < step / scales[at] < 1:
+                    break
+                step = 0.01 * scales[at]
+        return scales
