@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -16,10 +17,11 @@ from ppl.ir.arrays import Array, Axis
 from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.operations import Numbers
-from ppl.ir.reads import reads_of, spans_of
+from ppl.ir.reads import Read, reads_of, spans_of
 from ppl.ir.terms import TRUE, Term, arrays_in
 
 _FEW_PARENTS = 16
+_MOST_VISITS = 1 << 22
 
 
 def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = None) -> FactorGraph:
@@ -78,6 +80,12 @@ def _always(graph: FactorGraph, condition: Term, factor: Factor) -> bool:
         return False
 
 
+def _visits(read: Read, points: Points) -> float:
+    """Roughly how many addresses it reads at all the points."""
+    sizes = (loop.size for loop in read.loops if loop.size.indices <= points.indices.keys() and not loop.size.is_random)
+    return len(points) * math.prod(float(points(size).mean()) for size in sizes) if read.loops and len(points) else 0
+
+
 def _find_barren(graph: FactorGraph, may_drop: Callable[[Variable], bool]) -> dict[Array, Numbers]:
     store, program = graph.store, graph.program
     candidates = [node.stored for node in program.nodes if may_drop(node) and store.hidden(node.stored).any()]
@@ -93,6 +101,10 @@ def _find_barren(graph: FactorGraph, may_drop: Callable[[Variable], bool]) -> di
     def mark(term: Term, points: Points) -> None:
         for read in reads_of(term, lambda array: array in needed and not needed[array].all()):
             size = needed[read.array].size
+            if _visits(read, points) > max(_MOST_VISITS, size):
+                # Keeping an element is always safe.
+                needed[read.array][:] = True
+                continue
             spans = spans_of(read, points, store.bounds, size)
             depth = np.bincount(spans.first, minlength=size + 1) - np.bincount(spans.last + 1, minlength=size + 1)
             needed[read.array] |= depth.cumsum()[:size] > 0

@@ -80,7 +80,11 @@ def test_known_estimates(text, y, expected):
 
 def smoothed(start, moves, own):
     """The log likelihood, and the posteriors of each state and of each pair. `moves` has a matrix for each step."""
-    forth, back, moves = [start * own[0]], [np.ones(len(start))], np.broadcast_to(moves, (len(own), *np.shape(moves)[-2:]))
+    forth, back, moves = (
+        [start * own[0]],
+        [np.ones(len(start))],
+        np.broadcast_to(moves, (len(own), *np.shape(moves)[-2:])),
+    )
     for t in range(1, len(own)):
         forth.append(forth[-1] @ moves[t] * own[t])
         back.append(moves[-t] @ (own[-t] * back[-1]))
@@ -142,11 +146,18 @@ def is_summit(fit, data):
 
 WALK = np.cumsum(RNG.normal(size=60)) + RNG.normal(0, 2, 60)
 HIDDEN = {
-    "stationary start": (GAUSSIAN.replace("then start", "then stationary(A)").replace("param start[K]: simplex;", ""), SERIES),
+    "stationary start": (
+        GAUSSIAN.replace("then start", "then stationary(A)").replace("param start[K]: simplex;", ""),
+        SERIES,
+    ),
     "heavy tails": (GAUSSIAN.replace("Normal(", "StudentT(4, "), SERIES),
-    "symbols": (CHAIN + "param B[K, 3]: simplex; plate t in T { node y[t] ~ Categorical(B[z[t]]) }", np.digitize(SERIES, [0, 2])),
+    "symbols": (
+        CHAIN + "param B[K, 3]: simplex; plate t in T { node y[t] ~ Categorical(B[z[t]]) }",
+        np.digitize(SERIES, [0, 2]),
+    ),
     "vectors": (
-        CHAIN + "param m[K, 2]; param S[K, 2, 2]: covariance; plate t in T { node y[t, 2] ~ MvNormal(m[z[t]], S[z[t]]) }",
+        CHAIN
+        + "param m[K, 2]; param S[K, 2, 2]: covariance; plate t in T { node y[t, 2] ~ MvNormal(m[z[t]], S[z[t]]) }",
         np.column_stack([SERIES, SERIES + RNG.normal(size=150)]),
     ),
     "mixture by name": (
@@ -211,7 +222,9 @@ def test_units_do_not_matter():
 def test_a_collapsing_variance_is_stopped(tied, law, units):
     y = np.concatenate([SERIES[:30] + 20, [tied] * 3]) * units
     with pytest.warns(UserWarning, match="collapsing"):
-        fit = ppl.parse(GAUSSIAN.replace("Normal(", law)).fit(START | {"mu": [20 * units, 5 * units], "sd": [2 * units] * 2, "y": y})
+        fit = ppl.parse(GAUSSIAN.replace("Normal(", law)).fit(
+            START | {"mu": [20 * units, 5 * units], "sd": [2 * units] * 2, "y": y}
+        )
     assert not fit.converged and "`sd[1]`" in fit.notes[0] and np.all(fit.params["sd"] > 0)
 
 

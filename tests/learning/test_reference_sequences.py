@@ -14,7 +14,10 @@ data K; param initial[K]: simplex; param transition[K, K]: simplex
 plate t in T { node z[t] ~ Categorical(if first(t) then initial else transition[z[t - 1]]) }
 """
 POISSON = CHAIN + "param rates[K]: positive; plate t in T { node y[t] ~ Poisson(rates[z[t]]) }"
-NORMAL = CHAIN + "param means[K]; param variances[K]; plate t in T { node y[t] ~ Normal(means[z[t]], var = variances[z[t]]) }"
+NORMAL = (
+    CHAIN
+    + "param means[K]; param variances[K]; plate t in T { node y[t] ~ Normal(means[z[t]], var = variances[z[t]]) }"
+)
 LETTERS = CHAIN + "domain Base = {A, C, G, T}; param emission[K, Base]: simplex\n"
 LETTERS += "plate t in T { node y[t] ~ Categorical(emission[z[t]]) }"
 MODELS = {
@@ -80,7 +83,10 @@ def test_the_optimum_is_found_with_no_starting_values(folder, expected):
 
 
 def test_switching_regression(folder, expected):
-    entry, table = expected["fedfunds_switching_regression_2"], np.genfromtxt(folder / "fedfunds.csv", delimiter=",")[1:]
+    entry, table = (
+        expected["fedfunds_switching_regression_2"],
+        np.genfromtxt(folder / "fedfunds.csv", delimiter=",")[1:],
+    )
     model = ppl.parse("""
     param transition[2, 2]: simplex; param coefficients[2, 4]; param sd: positive
     plate t in T {
@@ -101,7 +107,9 @@ def test_local_level_variances(folder, expected):
       node volume[t] ~ Normal(level[t], var = observation_variance)
     }""")
     fit = model.fit(folder / "nile.csv")
-    assert fit.converged and fit.params == pytest.approx(expected["nile_local_level"]["maximum_likelihood_diffuse_start"], rel=1e-4)
+    assert fit.converged and fit.params == pytest.approx(
+        expected["nile_local_level"]["maximum_likelihood_diffuse_start"], rel=1e-4
+    )
 
 
 def test_tagger(folder, expected):
