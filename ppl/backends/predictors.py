@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from ppl.factors.squares import LINEAR
-from ppl.ir.operations import REDUCTIONS
+from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.terms import Term, apply, rewrite, subterms
 
 Test = Callable[[Term], bool]
+
+
+def gauss_hermite(count: int) -> tuple[Numbers, Numbers]:
+    """Places and weights for the mean of a function of a standard normal."""
+    places, weights = np.polynomial.hermite_e.hermegauss(count)
+    return places, weights / weights.sum()
 
 
 def is_affine(term: Term, varies: Test, is_fixed: Test) -> bool:

@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
 from ppl.backends.approximate import ApproximateAnswer
 from ppl.backends.variational.climbing import Climb
 from ppl.backends.variational.field import Field
-from ppl.backends.variational.tokens import Tokens
 from ppl.compiler.program import Variable
 from ppl.errors import Intractable, counted
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.cases import nodes_read
 from ppl.results.marginal import Estimates
-from ppl.results.posterior import Quantity
 from ppl.results.verdict import Fault
 
-# Of a node that is not a target: the most chances that are worked out.
-_MOST_CHANCES = 1 << 24
 # The greatest share of the approximation that may lie beyond a hard constraint.
 _MOST_OUTSIDE, _WALL_DRAWS = 0.05, 400
 
 
 class MeanField(ApproximateAnswer):
-    def __init__(self, field: Field, climb: Climb, targets: Sequence[Quantity], seed: int | None) -> None:
+    def __init__(self, field: Field, climb: Climb, seed: int | None) -> None:
         super().__init__(field.graph, seed)
-        self._field, self._asked = (
-            field,
-            {array for each in targets for array in nodes_read(field.graph, each.value.term)},
-        )
+        self._field = field
         self.trace, self.approximate_log_evidence = climb.trace, climb.trace[-1]
         self.note = f"approximate, after {counted(len(climb.trace), 'sweep')}, bound {climb.trace[-1]:.8g}"
         if not climb.has_converged:
@@ -53,12 +46,7 @@ class MeanField(ApproximateAnswer):
                 raise Intractable(message, factor.span, 'use `method="ep"` or a sampler, or drop the constraint')
 
     def closed_form(self, node: Variable) -> Estimates:
-        block = self._field.block_of[node]
-        if isinstance(block, Tokens) and node.stored not in self._asked:
-            chances = block.size * block.values[node].size
-            if chances > _MOST_CHANCES:
-                raise Intractable(f"its {chances:,} chances are not kept", help=f"name {node} in `targets`")
-        return block.estimate(self._field.state, node)
+        return self._field.block_of[node].estimate(self._field.state, node)
 
     def are_independent(self, nodes: Collection[Variable]) -> bool:
         return len({self._field.block_of[node] for node in nodes}) == len(nodes)

@@ -19,6 +19,7 @@ class Variational(Backend):
         from ppl.backends.variational.field import Field
 
         settings, field = Settings.of(request.options), Field(without_predictions(graph))
+        field.keep(target.value.term for target in request.targets or ())
         climber = Climber(field, settings)
 
         def steps() -> list[str]:
@@ -31,7 +32,7 @@ class Variational(Backend):
             ]
 
         return Plan(
-            lambda: MeanField(field, climber.run(request.seed), request.targets or (), request.seed),
+            lambda: MeanField(field, climber.run(request.seed), request.seed),
             _USUAL_SWEEPS * _CELL_COST * climber.cells * climber.starts,
             steps,
         )

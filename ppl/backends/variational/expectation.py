@@ -10,11 +10,11 @@ from itertools import product
 
 import numpy as np
 
-from ppl.backends.predictors import is_affine, predictors_in
+from ppl.backends.predictors import gauss_hermite, is_affine, predictors_in
 from ppl.backends.variational.blocks import Block, Misfit, Scope
 from ppl.backends.variational.finite import Finite
 from ppl.backends.variational.frames import State
-from ppl.backends.variational.normal import Normals, gauss_hermite
+from ppl.backends.variational.normal import Normals
 from ppl.factors.squares import LINEAR, is_square
 from ppl.ir.arrays import Array, Loop, constant_array
 from ppl.ir.formulas import exp, finite_or_zero, log, weigh

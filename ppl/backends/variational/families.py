@@ -44,7 +44,7 @@ class Family(Block):
     def _expected(self, natural: list[Numbers], state: State, only: Numbers | None) -> list[Numbers]: ...
 
     @abstractmethod
-    def _log_normaliser(self, natural: list[Numbers]) -> float: ...
+    def log_normaliser(self, natural: list[Numbers]) -> float: ...
 
     @abstractmethod
     def _mean_and_sd(self, natural: list[Numbers]) -> tuple[Numbers, Numbers]: ...
@@ -76,7 +76,7 @@ class Family(Block):
 
     def entropy(self, state: State) -> float:
         pairs = zip(state.own[self], self.moments)
-        return self._log_normaliser(state.own[self]) - sum(
+        return self.log_normaliser(state.own[self]) - sum(
             float(natural @ state.values[array][self._unknown]) for natural, array in pairs
         )
 
@@ -144,7 +144,7 @@ class Scalars(Family):
             return [psi(a) - psi(a + b), psi(b) - psi(a + b)]
         return [(psi(a) - np.log(b)) / self._row.power, a / b]
 
-    def _log_normaliser(self, natural: list[Numbers]) -> float:
+    def log_normaliser(self, natural: list[Numbers]) -> float:
         a, b = self._shapes(natural)
         logs = betaln(a, b) if self._support == "unit" else gammaln(a) - a * np.log(b) - np.log(abs(self._row.power))
         return float(logs.sum())
@@ -198,7 +198,7 @@ class Simplexes(Family):
         log = np.log if state.is_warming else psi
         return [log(alpha) - log(np.add.reduceat(alpha, starts)).repeat(lengths)]
 
-    def _log_normaliser(self, natural: list[Numbers]) -> float:
+    def log_normaliser(self, natural: list[Numbers]) -> float:
         alpha = natural[0] + 1
         return float(gammaln(alpha).sum() - gammaln(np.add.reduceat(alpha, self._starts)).sum())
 

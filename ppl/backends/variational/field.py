@@ -26,6 +26,7 @@ from ppl.ir.arrays import Array, Defined, Loop, MatrixFunction, constant_array
 from ppl.ir.formulas import finite_or_zero, weigh
 from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.terms import ZERO, Term, apply, const, load, reduce, rewrite, substitute, subterms
+from ppl.results.cases import nodes_read
 
 _MOST_VALUES = 1 << 20
 
@@ -253,6 +254,12 @@ class Field:
         corner = apply("int", row / block.order**2) * block.order**2
         start, scale = (self._element(operand, part, corner) for part in (element.args[0], scale))
         return rewrite(scale, self._in_blocks) ** 0.5 * load(block.root, start + (row - corner) + column)
+
+    def keep(self, wanted: Iterable[Term]) -> None:
+        """Lifts the limit on the chances of the tokens that these read."""
+        for array in (array for term in wanted for array in nodes_read(self.graph, term)):
+            if isinstance(block := self._block_of.get(array), Tokens):
+                block.is_asked_for = True
 
     def bound(self, blocks: Iterable[Block] | None = None) -> float:
         """Or only the part of it that these blocks can change."""

@@ -17,6 +17,7 @@ from ppl.backends.linear.affine import Quadratic
 from ppl.backends.linear.gaussian import Gaussian
 from ppl.backends.linear.rows import Rows
 from ppl.backends.ordering import fronts_of
+from ppl.backends.predictors import gauss_hermite
 from ppl.backends.variational.blocks import Block, Improper, Scope, blend
 from ppl.backends.variational.frames import POINT, Slopes, State
 from ppl.compiler.program import Variable
@@ -33,12 +34,6 @@ from ppl.results.marginal import Estimates
 _MOST_OPERATIONS = 2e10
 # No predictor starts with a variance above the inverse of this, since it may stand in an exponent.
 _FIRST_WEIGHT = 10.0
-
-
-def gauss_hermite(count: int) -> tuple[Numbers, Numbers]:
-    """Places and weights for the mean of a function of a standard normal."""
-    places, weights = np.polynomial.hermite_e.hermegauss(count)
-    return places, weights / weights.sum()
 
 
 class Range(NamedTuple):

@@ -18,6 +18,7 @@ from ppl.backends.variational.finite import draw_positions, values_of
 from ppl.backends.variational.frames import POINT, Slopes, State, distinct, keys_of
 from ppl.backends.variational.kernels.shares import share
 from ppl.compiler.program import Variable
+from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import Piece, Unknowns
 from ppl.ir.arrays import Array
@@ -31,6 +32,8 @@ from ppl.results.marginal import Estimates
 # A point's row in its table.
 CELLS = index("cells")
 _MOST_CASES, _CHUNK_CELLS = 1 << 27, 1 << 24
+# Of a node that is not a target: the most chances that are worked out.
+_MOST_CHANCES = 1 << 24
 
 
 def _loads(term: Term, arrays: Sequence[Array]) -> list[Term]:
@@ -80,6 +83,7 @@ class Tokens(Block):
         self.nodes, self.lane, self._is_fixed = nodes, index("lane"), is_fixed
         self.values = {node: values_of(graph, node) for node in nodes}
         self.width, self.size = self.values[nodes[-1]].size, graph.unknown(nodes[0].stored).size
+        self.span, self.is_asked_for = nodes[0].span, False
         self._indices = {node: index("case") for node in nodes[:-1]} | {nodes[-1]: self.lane}
         terms = list(self._terms(pieces))
         codes = [self._codes(points, term, tokens) for points, term, tokens, _ in terms]
@@ -91,15 +95,15 @@ class Tokens(Block):
         self.kind_of, self._cases = np.divmod(
             np.arange(self.firsts.size * math.prod(self._shape)), math.prod(self._shape)
         )
-        self._offsets = np.zeros(self._cases.size)
+        self.offsets = np.zeros(self._cases.size)
         self.tables: list[Table] = []
         rows = []
         # What the data settles comes first, since it may rule most cases out.
         for points, term, tokens, source in sorted(terms, key=lambda each: not self._is_offset(each[1])):
             present, at = self._at_cases(points, tokens)
             if self._is_offset(term):
-                self._offsets[present] += at.full(term)
-                self._keep((self._offsets > -np.inf) | (self._cases == 0))
+                self.offsets[present] += at.full(term)
+                self._keep((self.offsets > -np.inf) | (self._cases == 0))
                 continue
             firsts, which = distinct(map(at.full, keys_of(term, at.indices, is_fixed)), len(at))
             numbers = np.arange(firsts.size)
@@ -143,7 +147,7 @@ class Tokens(Block):
         return places >= 0, at
 
     def _keep(self, cases: Numbers) -> None:
-        self.kind_of, self._cases, self._offsets = self.kind_of[cases], self._cases[cases], self._offsets[cases]
+        self.kind_of, self._cases, self.offsets = self.kind_of[cases], self._cases[cases], self.offsets[cases]
 
     def _lay_out(self, rows: list[Numbers]) -> None:
         """The tables go end to end, and then a row of zeros for the cases that have no term in one."""
@@ -152,7 +156,7 @@ class Tokens(Block):
         for column, start, own in zip(self._rows.T, self._ends, rows):
             column[own >= 0] = start + own[own >= 0]
         self._starts = starts_of(np.bincount(self.kind_of, minlength=self.repeats.size))
-        self._priors = np.exp(np.minimum(self._offsets, 700))
+        self._priors = np.exp(np.minimum(self.offsets, 700))
 
     def token_rows(self) -> list[Numbers]:
         """In each table, the row of each distinct token's first case, or -1."""
@@ -205,7 +209,7 @@ class Tokens(Block):
         weights, counts = np.exp(logs), np.zeros(logs.size)
         weights[weights < 1e-250] = 0
         longest = int(np.diff(self._starts).max(initial=1)) * self.width
-        given = self._starts, self._rows, self.repeats, self._offsets, self._priors, logs, weights, counts
+        given = self._starts, self._rows, self.repeats, self.offsets, self._priors, logs, weights, counts
         step, count, scratch = max(1, _CHUNK_CELLS // longest), self.repeats.size, np.zeros(longest)
         normaliser = sum(
             share(first, min(first + step, count), self.width, self._rows.shape[1], *given, scratch)
@@ -221,7 +225,7 @@ class Tokens(Block):
 
     def shares(self, state: State) -> Numbers:
         """The chance of each case with each value of the lane."""
-        logs = self._offsets[:, None] + sum(state.own[self][0][column] for column in self._rows.T)
+        logs = self.offsets[:, None] + sum(state.own[self][0][column] for column in self._rows.T)
         weights = np.exp(logs - np.maximum.reduceat(logs.max(axis=1), self._starts[:-1])[self.kind_of, None])
         return np.asarray(weights / np.bincount(self.kind_of, weights.sum(axis=1))[self.kind_of, None])
 
@@ -237,7 +241,12 @@ class Tokens(Block):
         others = tuple(1 + axis for axis in range(len(self._shape)) if axis != at)
         return np.asarray(self._case_chances(shares).reshape(-1, *self._shape).sum(axis=others)[self.kinds])
 
+    def require_room(self, node: Variable) -> None:
+        if (chances := self.size * self.values[node].size) > _MOST_CHANCES and not self.is_asked_for:
+            raise Intractable(f"its {chances:,} chances are not kept", help=f"name {node} in `targets`")
+
     def estimate(self, state: State, node: Variable) -> Estimates:
+        self.require_room(node)
         return Estimates(self.probs(state, node), self.values[node])
 
     def draw(self, state: State, size: int, rng: np.random.Generator) -> dict[Array, Numbers]:

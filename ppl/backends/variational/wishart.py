@@ -81,7 +81,7 @@ class Precisions(Family):
         logs = psi((freedom[:, None] - np.arange(self.order)) / 2).sum(axis=1) + self._log_scale(root)
         return [logs, (freedom[:, None, None] * root @ root.mT).ravel()]
 
-    def _log_normaliser(self, natural: list[Numbers]) -> float:
+    def log_normaliser(self, natural: list[Numbers]) -> float:
         freedom, root = self._parameters(natural)
         return float((freedom / 2 * self._log_scale(root) + multigammaln(freedom / 2, self.order)).sum())
 
