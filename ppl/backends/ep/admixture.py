@@ -135,7 +135,7 @@ class Admixture(ApproximateAnswer):
 
         def work(ends: tuple[int, int]) -> None:
             powers = np.zeros(np.diff(starts[ends[0] : ends[1] + 1]).max() * width)
-            k.propagate(*ends, *given, shapes, notes, powers, np.zeros(width), wants_shares, shares)
+            k.propagate(*(ends + given + (shapes, notes, powers, np.zeros(width), wants_shares, shares)))
 
         cuts = np.flatnonzero(np.diff(starts[:count] * width // _CHUNK_CELLS, prepend=-1)).tolist()
         list(in_threads(work, list(zip(cuts, [*cuts[1:], count])), self._threads))

@@ -25,7 +25,7 @@ from ppl.results.verdict import Fault
 
 _CHAINS, _USUAL_ITERATIONS, _MOST_OPERATIONS = 4, 20, 2e10
 _SHORTEST_STEP = 1e-9
-# For each unknown, how far one step may lower the log joint at the mean. Many sites can overshoot without limit.
+# Many sites can overshoot without limit, so one step may only double their loss, and add this for each unknown.
 _SLACK = 10
 
 
@@ -52,7 +52,7 @@ class _Standing(NamedTuple):
     gaussian: Gaussian
     mean: Numbers
     sd: Numbers
-    # The log joint at the mean, hard constraints aside.
+    # Roughly the expected log of all sites, hard constraints aside.
     height: float
 
 
@@ -67,22 +67,19 @@ class _Propagator:
         self.fronts = fronts_of(self._all.owners, self._all.variables, self.lineariser.count, _MOST_OPERATIONS)
 
     def _standing(self, precisions: Numbers, shifts: Numbers, least: float = -math.inf) -> _Standing | None:
-        """None unless they make a distribution whose mean has at `least` this height."""
+        """None unless they make a distribution with at `least` this height."""
         rows, base = self.rows, self.base
         slopes = base.slopes + np.bincount(rows.variables, rows.coefficients * shifts[rows.owners], base.slopes.size)
         weights, constant = np.append(base.weights, precisions), base.constant + float(shifts @ rows.offsets)
         gaussian = Gaussian(Quadratic(self._all, weights, slopes, constant), self.fronts)
         if not ((gaussian.pivots > 0).all() and np.isfinite(gaussian.mean).all()):
             return None
-        mean = rows.at(gaussian.mean)
-        height = float(base.slopes @ gaussian.mean - base.weights @ base.rows.at(gaussian.mean) ** 2 / 2)
+        mean, sd = rows.at(gaussian.mean), np.where(self._is_live, np.sqrt(gaussian.variances(rows)), 1.0)
+        height, either_side = 0.0, mean + sd * np.array([[-1], [1]])
         for group, own in runs(self.sites):
-            logs = group.logs(np.arange(own.stop - own.start), mean[None, own])
-            height += float(logs[np.isfinite(logs)].sum())
-        if height < least:
-            return None
-        sd = np.where(self._is_live, np.sqrt(gaussian.variances(rows)), 1.0)
-        return _Standing(precisions, shifts, gaussian, mean, sd, height) if (sd > 0).all() else None
+            logs = group.logs(np.arange(own.stop - own.start), either_side[:, own])
+            height += float(logs[np.isfinite(logs)].sum()) / 2
+        return _Standing(precisions, shifts, gaussian, mean, sd, height) if height >= least and (sd > 0).all() else None
 
     def _tilted(self, now: _Standing) -> Numbers:
         cavities = now.mean, now.sd, 1 - now.precisions * now.sd**2, (now.precisions * now.mean - now.shifts) * now.sd
@@ -125,7 +122,8 @@ class _Propagator:
             mean, variance = np.where(is_sound, mean, 0), np.where(is_sound, variance, 1)
             more = (1 / variance - 1) / now.sd**2
             pull = more * now.mean + mean / (variance * now.sd)
-            least = now.height - _SLACK * (1 + self.lineariser.count)
+            least = now.height - abs(now.height) - _SLACK * self.lineariser.count
+            step = min(step, 1 - settings.damping)
             while not (following := self._standing(now.precisions + step * more, now.shifts + step * pull, least)):
                 if (step := step / 2) < _SHORTEST_STEP:
                     return now, logs, done, math.inf
@@ -137,7 +135,7 @@ class _Propagator:
                 break
             # Sites that overshoot together swing to and fro.
             swings = move @ last_move < -0.5 * (last_move @ last_move)
-            step = max(step / 2, _SHORTEST_STEP) if swings else min(1.5 * step, 1 - settings.damping)
+            step = max(step / 2, _SHORTEST_STEP) if swings else 1.5 * step
             now, last_move = following, move
             progress.report("matching moments", done / settings.max_iter)
         return now, logs, done, change
