@@ -169,6 +169,22 @@ def test_simulating(piped):
         assert sum(row["Rain"] == "true" for row in rows) / 4000 == pytest.approx(chance, abs=0.03)
 
 
+@pytest.mark.slow
+def test_fitting_cases(piped):
+    Path("cases.csv").write_text("a,b\n" + "true,true\n" * 3 + "false,true\n" * 5 + "false,false\n" * 2)
+    model = "# kept\nparam p: unit\nparam q: unit\nnode a ~ Bernoulli(p)\nnode b ~ Bernoulli(q)  # too\n"
+    for fit in (":data cases.csv\n:fit", ":set p = 0.9\n:fit cases.csv"):
+        printed = piped(f"{model}{fit}\nP(a = true)\nP(b = true)\n:show\n:undo\nP(b = true)", "line 12: ")
+        assert chances(printed) == [0.3, 0.8] and "# kept" in printed and "# too" in printed
+
+
+@pytest.mark.slow
+def test_fitted_values_outrank_starts_in_the_data(piped):
+    Path("d.json").write_text(json.dumps({"p": 0.9, "a": [True, False, False, False]}))
+    model = "param p: unit\nplate i in n { node a[i] ~ Bernoulli(p) }\nnode next ~ Bernoulli(p)\n:data d.json\n"
+    assert chances(piped(model + "next = true\n:fit\nnext = true")) == [0.9, 0.25]
+
+
 def test_a_histogram_peaks_at_the_mode(piped):
     *_, top, _, _, _, _, base, axis, _ = piped("node k ~ Binomial(400, 0.25)\nk").splitlines()
     low, high = map(float, axis.split())

@@ -38,7 +38,8 @@ _MOST_COLUMNS = 10
 
 
 def _show(session: Session, lines: Iterable[charts.Line], notes: Iterable[str] = (), is_sound: bool = True) -> None:
-    given = listing(evidence.facts(session.state))
+    is_filtered = bool(session.state.options.get("filtered"))
+    given = listing([*["each step's past alone"] * is_filtered, *evidence.facts(session.state)])
     remarks = [("note" if is_sound else "error", each) for each in notes] + [("note", f"given {given}")] * bool(given)
     rows = [*lines, *([each] for each in remarks)]
     screen.write(list(chain.from_iterable([*row, ("", "\n")] for row in rows))[:-1])
@@ -178,10 +179,11 @@ def _cell(value: object) -> str:
 def fit(session: Session, text: str) -> None:
     state, (name, options) = session.state, options_in(text)
     source = replace(state, files=files_in(name)) if name else state
-    shared = {key: value for key, value in state.options.items() if key in evidence.SHARED_OPTIONS}
     # The result says the same as the warning.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        found = session.model.fit(source.data, **{**shared, **({"do": state.do} if state.do else {}), **options})
+        found = session.model.fit(
+            source.data, **{**state.shared_options, **({"do": state.do} if state.do else {}), **options}
+        )
     fitted = replace(state, draft=_refitted(state.draft, found.model))
     if found.fitted.job.cases is not None and not name:
         # A table of cases is no evidence about the one case that queries ask of.

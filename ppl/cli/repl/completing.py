@@ -14,7 +14,7 @@ from ppl.backends.registry import method_names
 from ppl.cli.repl import evidence
 from ppl.cli.repl.commands import BARE_WORDS, COMMANDS, usage
 from ppl.cli.repl.reading import is_command
-from ppl.cli.repl.session import Session
+from ppl.cli.repl.session import SHARED_OPTIONS, Session
 from ppl.compiler.functions import FUNCTIONS
 from ppl.distributions.catalogue import NAMES
 from ppl.ir import tree
@@ -66,7 +66,7 @@ def _arguments(session: Session, command: str, rest: str) -> list[Choice]:
     word, takes = rest.rpartition(" ")[2], COMMANDS[command].takes if command in COMMANDS else ""
     if command == "method":
         chosen = rest.split()[0] if rest != word else ""
-        options = evidence.options_of(chosen) if chosen in ("auto", *method_names()) else evidence.SHARED_OPTIONS
+        options = evidence.options_of(chosen) if chosen in ("auto", *method_names()) else SHARED_OPTIONS
         return _starting(word, _plain((f"{each}=" for each in options) if chosen else ["auto", *method_names()]))
     if command == "help":
         return _starting(word, _plain([*COMMANDS, "distributions", *sorted(NAMES)]))

@@ -78,7 +78,7 @@ def load(session: Session, text: str) -> None:
         session.change(draft=draft)
     else:
         sample = None if is_file else library.sample_data(str(path))
-        session.change(**vars(State(draft, path if is_own else None, sample=sample, options=state.options)))
+        session.change(**vars(State(draft, path if is_own else None, sample=sample, options=state.shared_options)))
     session.kept.add(draft.text)
     if is_own:
         session.remember(path)

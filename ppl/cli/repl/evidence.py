@@ -13,7 +13,7 @@ from ppl.backends.registry import method_names, option_names
 from ppl.cli.repl import editing, screen
 from ppl.cli.repl.arguments import assignments_in, files_in, items_in, key_of, options_in, show_value
 from ppl.cli.repl.draft import subject
-from ppl.cli.repl.session import Session, State
+from ppl.cli.repl.session import SHARED_OPTIONS, Session, State
 from ppl.data.sources import Supplied
 from ppl.errors import counted, did_you_mean, listing
 from ppl.ir import tree
@@ -21,7 +21,6 @@ from ppl.questions.asking import Question
 from ppl.syntax.parser import parse_event
 from ppl.syntax.printer import print_expr, print_statement
 
-SHARED_OPTIONS = ("seed", "threads", "ignore_unknown")
 _LONGEST_FACT = 60
 
 
@@ -179,7 +178,7 @@ def options_of(method: str) -> list[str]:
 def method(session: Session, text: str) -> None:
     if text:
         name, given = options_in(text)
-        kept = {key: value for key, value in session.state.options.items() if not name or key in SHARED_OPTIONS}
+        kept = session.state.shared_options if name else session.state.options
         options = {**kept, **({"method": name} if name else {}), **given}
         known = options_of(options.get("method", "auto"))
         for option in given:

@@ -16,6 +16,9 @@ from ppl.cli.repl.draft import Draft, Entry
 from ppl.data.sources import Overrides
 from ppl.questions.asking import Call, Compilations
 
+# Those that every method takes.
+SHARED_OPTIONS = ("seed", "threads", "ignore_unknown")
+
 
 class Attached(NamedTuple):
     """A data file, and the options for reading it and those that were attached with it."""
@@ -44,6 +47,10 @@ class State:
         files = [as_told(reading, [each.path for each in group]) for reading, group in groups]
         sources = [each for found in files for each in (found if isinstance(found, list) else [found])]
         return [*(sources or filter(None, [self.sample])), *[Overrides(self.values)] * bool(self.values)]
+
+    @property
+    def shared_options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.options.items() if name in SHARED_OPTIONS}
 
     @property
     def call(self) -> Call:
