@@ -38,7 +38,7 @@ _ABYSS, _STEEP = -1e7, 30.0
 # In instances visited, for each chain.
 _SEARCH_BUDGET = 3e6
 _FEWEST_PASSES = 200
-_ELEMENTS_PROBED = 32
+_ELEMENTS_PROBED, _MOST_RANKED = 32, 10_000
 
 
 # Where candidates come from: the prior with its vague parts tamed, all at once or parents strictly first; values near
@@ -145,6 +145,7 @@ def _far_apart(graph: FactorGraph, batch: Batch, draws: Numbers, count: int) -> 
     if draws.size <= count or not graph.latents:
         return list(draws[:count])
     values = np.concatenate([batch.values[node.stored][graph.unknown(node.stored)] for node in graph.latents])[:, draws]
+    values = values[:: -(-len(values) // _MOST_RANKED)]
     # Twice the mean rank, since ties share theirs. A row at a time, so that memory stays linear in the candidates.
     pairs = zip(np.sort(values, axis=1), values)
     ranks = np.array([ordered.searchsorted(row) + ordered.searchsorted(row, "right") for ordered, row in pairs])

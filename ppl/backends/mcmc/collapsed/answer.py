@@ -76,7 +76,9 @@ class ModeAnswer(Answer):
                 self._of_table(array) if is_table else self._drawn(array.name, variable_of[array].value)
             )
         whole = self._wholes[array]
-        return whole if quantity.node else whole.select(self.graph.store.instances(quantity.value.axes).full(term.args[0]))
+        return (
+            whole if quantity.node else whole.select(self.graph.store.instances(quantity.value.axes).full(term.args[0]))
+        )
 
     def _nodes_in(self, term: Term) -> list[Array]:
         return [*(array for array in arrays_in(term) if not array.is_derived), *self.graph.sources(term)]

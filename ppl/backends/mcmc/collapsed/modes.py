@@ -61,6 +61,11 @@ class ModeRun(Run):
     def work(self) -> float:
         return self.sampler.work
 
+    @property
+    def log_joints(self) -> Numbers:
+        """Of each chain, when it was last noted."""
+        return np.asarray(self._noted[-1][0])
+
     def _note(self) -> None:
         if self._times[-1:] != [self.swept]:
             list((self.pool.map if self.pool else map)(lambda chain: chain.run(0), self.chains))
@@ -103,7 +108,7 @@ class ModeRun(Run):
             for number in range(1, count + 1):
                 self.sweep(first + length * number // count - self.swept)
                 draws.append(self.sampler.values(self.chains[best]))
-                heights.append(self._noted[-1][0, best])
+                heights.append(self.log_joints[best])
             faults = self._faults(first)
             if settings.draws or not faults or budget - self.swept < length:
                 return self.answer(best, draws, np.array([heights]), faults)
@@ -129,7 +134,7 @@ class ModeRun(Run):
         return max(1, min(asked or _USUAL_DRAWS, sweeps, _LABEL_BYTES // labels, _OTHER_BYTES // max(1, others)))
 
     @property
-    def _draws_counted(self) -> float:
+    def draws_counted(self) -> float:
         return max(
             1.0, *(self.sampler.cells(self.chains[0], table.totals).sum() for table in self.sampler.collapse.tables)
         )
@@ -140,7 +145,7 @@ class ModeRun(Run):
         for name, values in zip(["log joint", *(node.name for node in self._scalars)], noted):
             is_joint = name == "log joint"
             drift, noise = drift_of(values)
-            scale = self._draws_counted if is_joint else np.abs(values.mean(axis=1))
+            scale = self.draws_counted if is_joint else np.abs(values.mean(axis=1))
             if np.isnan(drift).any():
                 faults.append(Fault(name, name, "slow", "has too few draws to check"))
             elif (np.abs(drift) > (MOST_DRIFT if is_joint else _MOST_SCALAR_DRIFT) * scale + noise).any():

@@ -225,7 +225,12 @@ class Collapse:
 def pruned(graph: FactorGraph) -> FactorGraph:
     """Where every childless node is observed, too little is barren to repay a pass over all the data."""
     program = graph.program
-    parents = {array for node in program.nodes for array in program.parents_of(node.stored) if array is not node.stored}
+    parents = {
+        array
+        for factor in graph.factors
+        for array in (*factor.term.arrays, *graph.sources(factor.term))
+        if factor.owner is not program.variable_of.get(array)
+    }
     is_open = any(node.stored not in parents for node in graph.latents)
     is_long = any(graph.store.count(node.axes) > MANY_LABELS for node in graph.latents if not node.is_continuous)
     return without_barren(graph) if is_open or not is_long or graph.store.intervened else graph

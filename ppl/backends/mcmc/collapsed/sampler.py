@@ -39,7 +39,7 @@ from ppl.results.verdict import Fault
 
 # ArviZ's name for the log density that a sampler follows.
 LOG_JOINT = "lp"
-_RAREST_TURN = 20
+_RAREST_TURN, _PHASES_OF_WAITING = 20, 3
 
 
 class Noting(Tuner):
@@ -99,6 +99,7 @@ class CollapsedSampler(GeneratedSampler):
             for (tokens, runs), handle in zip(swept, handles)
         ]
         steps = self._label_steps()
+        self._first_other = len(steps)
         steps += self._other_steps(None if keeps_all else sum(step.sites * step.work for step in steps))
         notes = [
             f"{table.node}: collapsed, that is integrated out into counts, and drawn from them afterwards"
@@ -160,6 +161,9 @@ class CollapsedSampler(GeneratedSampler):
             elif graph.store.count(node.axes) > 1 and node not in gaussian and not has_statistics(graph, node):
                 chosen[node.name] = "nuts"
         settings = replace(self.settings, steps=tuple((chosen | dict(self.settings.steps)).items()))
+        if room:
+            # Directions that are fitted to a few draws of so many coordinates do not repay their cost.
+            settings = replace(settings, metric="diagonal")
         steps = Composition(graph, Recipe("gibbs"), settings, (self.layout, collapse.rest)).steps()[0]
         for step in steps:
             addresses = step.fields.get(frame.ADDRESSES)
@@ -224,12 +228,33 @@ class CollapsedSampler(GeneratedSampler):
                 cells[:] = rng.integers(int(low), int(high) + 1, cells.size)
                 if not hidden.all():
                     cells[~hidden] = store.values(array)[~hidden]
-            for table in collapse.tables:
-                self._count_unswept(chain, table, labels)
             for sweep in self.sweeps:
                 sweep.begin(chain, rng)
-                sweep.run(chain, sweep.transfer(transfers.SAVE_LABELS))
-            self.reload(chain)
+            self._count(chain, labels)
+            for sweep in self._exploring:
+                sweep.explore(chain)
+                self._count(chain, labels)
+
+    @cached_property
+    def _exploring(self) -> list[Sweep]:
+        """Those with an unknown table that is not collapsed, which would hold them near a start at random."""
+        return [
+            sweep
+            for sweep in self.sweeps
+            if any(not table.node and self._moves(table) for table in (sweep.tokens.documents, sweep.tokens.words))
+            and (sweep.tokens.words.node or self._moves(sweep.tokens.words))
+        ]
+
+    def _count(self, chain: Chain, labels: dict[Array, Numbers]) -> None:
+        """Brings every table into line with the labels and the rest."""
+        for table in self.collapse.tables:
+            self._count_unswept(chain, table, labels)
+        environment = self._filling.link(self.collapse.graph.store)
+        transfers.run_code(self._filling.record, chain.linked_to(environment), 0, 1)
+        for sweep in self.sweeps:
+            sweep.run(chain, sweep.transfer(transfers.COUNT | transfers.SAVE_LABELS))
+        for sweep in self.sweeps:
+            sweep.load(chain)
 
     def _count_unswept(self, chain: Chain, table: Table, labels: dict[Array, Numbers]) -> None:
         masks = {
@@ -238,19 +263,13 @@ class CollapsedSampler(GeneratedSampler):
             for factor in (sweep.tokens.pair.own, sweep.tokens.pair.child)
         }
         counts, totals = self.cells(chain, table.counts), self.cells(chain, table.totals)
-        if chain.held or totals.any():
+        if totals.any():
             counts[:] = totals[:] = 0
         for factor in self.collapse.factors:
             if table.counts in factor.term.arrays and not (factor in masks and masks[factor].all()):
                 found = table.tally(self.collapse.graph, [factor], labels, masks.get(factor))
                 counts += found
                 totals += found.reshape(totals.size, -1).sum(axis=1) if found.size else 0
-
-    def reload(self, chain: Chain) -> None:
-        environment = self._filling.link(self.collapse.graph.store)
-        transfers.run_code(self._filling.record, chain.linked_to(environment), 0, 1)
-        for sweep in self.sweeps:
-            sweep.load(chain)
 
     def values(self, chain: Chain) -> dict[Array, Numbers]:
         """Of the labels, each in as few bytes as hold it, and of the rest."""
@@ -288,7 +307,10 @@ class CollapsedSampler(GeneratedSampler):
 
     @cached_property
     def settling(self) -> list[Numbers]:
-        return []
+        """Labels that have explored wait for the rest to fit them."""
+        waiting = self.code.record.copy()
+        waiting[frame.SITES : self._first_other * frame.STEP_FIELDS : frame.STEP_FIELDS] = 0
+        return [waiting] * _PHASES_OF_WAITING * bool(self._exploring)
 
     @cached_property
     def stronger(self) -> Sampler | None:

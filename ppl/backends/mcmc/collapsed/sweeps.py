@@ -26,9 +26,10 @@ from ppl.native.simd import aligned_zeros
 from ppl.native.statements import Function
 
 # With more topics than this, going through a word's own is quicker than going through them all in vectors.
-FEWEST_SPARSE = 200
+FEWEST_SPARSE = 225
 # Floats count exactly only so far, and lose the larger of two weights that are much further apart.
 MOST_IN_FLOATS, _LEAST_PRIOR, _LEAST_MASS = 1 << 24, 1e-12, 1e-3
+_USUAL_PRIORS, _EXPLORING_SWEEPS = (0.1, 0.01), 100
 
 
 class Held(NamedTuple):
@@ -89,8 +90,8 @@ class Sweep:
             "", transfers.transfer(self.real), cells / 4, {frame.SECOND_EXTRA: tasks}, is_closing=is_closing
         )
 
-    def steps(self) -> list[Step]:
-        tokens, steps = self.tokens, []
+    def steps(self, heeds_outcome: bool = True) -> list[Step]:
+        tokens, steps, outcome = self.tokens, [], self.outcome if heeds_outcome else None
         if tokens.choice:
             options = np.diff(self.runs.firsts)
             how = f"{tokens.choice}: draw among the up to {options.max():,} values that are possible, given the counts"
@@ -99,12 +100,12 @@ class Sweep:
         if self.is_sparse:
             kernel, how, work = sparse_sweep(self.real), "sparse sweep over each word's own", 12.0
         else:
-            is_narrow, details = self.width <= dense.MOST_IN_REGISTERS, (self.real, self.outcome is not None)
-            kernel = dense.narrow_sweep(self.width, *details) if is_narrow else dense.wide_sweep(*details)
+            make = dense.narrow_sweep if self.width <= dense.MOST_IN_REGISTERS else dense.wide_sweep
+            kernel = make(self.width, self.real, outcome is not None)
             how, work = "dense sweep in vectors over all", 2 + self.width / 32
         description = f"{tokens.pair.node}: {how} of its {self.topics:,} values, for {self.count:,} elements"
-        description += "; each move is tested against what reads their counts" * (self.outcome is not None)
-        fields: dict[int, Field] = {frame.DENSITY: self.outcome} if self.outcome else {}
+        description += "; each move is tested against what reads their counts" * (outcome is not None)
+        fields: dict[int, Field] = {frame.DENSITY: outcome} if outcome else {}
         return [*steps, self._step(description, kernel, self.count * (work + 4 * len(fields)), fields)]
 
     def run(self, chain: Chain, step: Step) -> None:
@@ -114,7 +115,7 @@ class Sweep:
         step.kernel(spec, chain.record, 0, 1)
 
     def begin(self, chain: Chain, rng: np.random.Generator) -> None:
-        """Gives every token a topic at random, and adds them to the counts in the state."""
+        """Gives every token a topic at random."""
         runs, store, offsets, real = self.runs, self.store, self.layout.offsets, self.real
         documents, groups = store.count(self.tokens.documents.axes[:-1]), runs.first_rows.size
         record, lanes = (
@@ -151,7 +152,26 @@ class Sweep:
         chain.held[self] = Held(record, {})
         chain.state.view(np.int64)[offsets[self.handle]] = record.ctypes.data
         self._hold(chain, arrays)
-        self.run(chain, self.transfer(transfers.COUNT))
+
+    def explore(self, chain: Chain) -> None:
+        """Finds topics as if both tables were collapsed, and all groups were one. The tables must then be loaded again."""
+        (record, arrays), tokens = chain.held[self], self.tokens
+        before, groups = record.copy(), self.runs.first_rows.size
+        for at, table, prior in zip((r.DOCUMENT_TABLE, r.WORD_TABLE), (tokens.documents, tokens.words), _USUAL_PRIORS):
+            if not table.node:
+                record[at + r.IS_COLLAPSED] = 1
+                arrays[at + r.PRIOR].reshape(-1, self.width)[:, : self.topics] = prior
+        mass, pooled = arrays[r.WORD_TABLE + r.MASS], {}
+        if not tokens.words.node:
+            pooled = {r.WORD_TABLE + r.MASS: np.full_like(mass, _USUAL_PRIORS[1] * self.size)}
+        if not (tokens.words.node or tokens.choice):
+            pooled |= {r.WORD_OF: arrays[r.WORD_OF] % np.int32(self.size), r.RUN_GROUPS: 0 * self.runs.groups}
+            for field in (r.WORD_TABLE + r.COUNTS, r.WORD_TABLE + r.TOTALS):
+                pooled[field] = self._filled(arrays[field].reshape(groups, -1).sum(axis=0))
+        record[list(pooled)] = [array.ctypes.data for array in pooled.values()]
+        for step in self.steps(heeds_outcome=False) * _EXPLORING_SWEEPS:
+            self.run(chain, step)
+        record[:] = before
 
     def load(self, chain: Chain) -> None:
         """Once the state has every count and prior."""

@@ -12,6 +12,7 @@ from ppl.backends.mcmc.collapsed.tables import Table, at_points, without_markers
 from ppl.compiler.program import Factor, Variable
 from ppl.data.store import Store
 from ppl.factors.graph import FactorGraph
+from ppl.factors.pieces import Unknowns
 from ppl.ir.arrays import Array, Axis, Domain, axes_needed, constant_array, flat_address
 from ppl.ir.evaluate import Points
 from ppl.ir.operations import Numbers
@@ -118,10 +119,18 @@ def tabulated(graph: FactorGraph, pair: Pair, factor: Factor, labels: Collection
         term = replaced(term, element, axis.over)
     if not len(axes) == len(elements) == len(nodes) or not term.arrays.isdisjoint({*labels, factor.owner.stored}):
         return None
-    unknown = {node.stored for node in graph.latents}
-    keys = keys_of(
-        term, factor.axes, lambda part: not any(a in unknown or (a.is_random and a.is_derived) for a in part.arrays)
-    )
+    unknowns = Unknowns(graph)
+    keys = keys_of(term, factor.axes, unknowns.is_known)
+    if factor is pair.child and factor.owner.stored not in unknowns.nodes and unknowns.is_known(term):
+        # Given topics need columns only for the words that occur, which in new documents are few.
+        seen, whole = store.values(factor.owner.stored), axes[-1]
+        used = np.flatnonzero(np.bincount(seen[~np.isnan(seen)].astype(np.intp)))
+        columns = np.searchsorted(used, np.arange(store.count((whole,)))).clip(max=used.size - 1)
+        axes[-1], elements[-1] = (
+            Axis.along(Domain(const(used.size), ZERO)),
+            load(constant_array(columns), cast(elements[-1], "int")),
+        )
+        term = substitute(term, {whole.over: load(constant_array(used), axes[-1].over)})
     plates = axes_needed(factor.axes, *keys)
     points, numbers = contexts_of(store, plates, keys)
     if not 0 < len(points) * np.prod(store.shape(axes), dtype=float) <= _MOST_CELLS:

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from ppl.backends.mcmc.collapsed.kernels import record as r
-from ppl.backends.mcmc.collapsed.kernels.record import AHEAD, LANES, counts_in_state, judged, record_of, rough_uniform, widened
+from ppl.backends.mcmc.collapsed.kernels.record import (
+    AHEAD,
+    LANES,
+    counts_in_state,
+    judged,
+    record_of,
+    rough_uniform,
+    widened,
+)
 from ppl.backends.mcmc.kernels.frame import DENSITY, FAULT, RNG, generated
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import (
@@ -93,13 +101,13 @@ def narrow_sweep(width: int, real: Any, has_outcome: bool) -> Kernel[Any]:
 
 
 @cache
-def wide_sweep(real: Any, has_outcome: bool) -> Kernel[Any]:
+def wide_sweep(width: int, real: Any, has_outcome: bool) -> Kernel[Any]:
     """Each lane sums its own topics, so a draw finds first a lane and then a block."""
     reals_at = floats_at if real is np.float32 else doubles_at
 
     def sweep_wide(spec: Ints, chain: Ints, first: int, last: int) -> float:
         record, rng, height = record_of(spec, chain), words_at(chain[RNG]), stack(1)
-        left, right, width = shifted(record, r.DOCUMENT_TABLE), shifted(record, r.WORD_TABLE), record[r.WIDTH]
+        left, right = shifted(record, r.DOCUMENT_TABLE), shifted(record, r.WORD_TABLE)
         word_of, topic_of, starts = (
             int32s_at(record[r.WORD_OF]),
             shorts_at(record[r.TOPIC_OF]),
@@ -147,7 +155,8 @@ def wide_sweep(real: Any, has_outcome: bool) -> Kernel[Any]:
                 new = chosen = first_above(sums, level) & 15
                 rest = level - before[LANES - 1 + chosen]
                 own_gain = gain * real(chosen == waiting & 15)
-                for topic in range(chosen, width, LANES):
+                for block in range(0, width, LANES):
+                    topic = block + chosen
                     new += LANES * (partial[topic] <= (rest - own_gain if topic >= waiting else rest))
                 if new >= width or eta[new] == 0 or alpha[new] == 0:
                     # By rounding; or else no topic is possible.
@@ -161,7 +170,7 @@ def wide_sweep(real: Any, has_outcome: bool) -> Kernel[Any]:
             store(waiting_in, waiting & -LANES, load(waiting_in, waiting & -LANES, like) + came)
         return 0.0
 
-    return Kernel(sweep_wide, (real.__name__, has_outcome), keeps_order=True)
+    return Kernel(sweep_wide, (width, real.__name__, has_outcome), keeps_order=True)
 
 
 @helper
