@@ -1,6 +1,6 @@
 """A million-row CSV, from the file to a model's arrays, beside `pandas.read_csv` alone.
 
-Ours is `Model.log_joint`'s first step: the file is read, matched to the model, checked and bound. Both use one thread.
+Ours is the first step of every verb: the file is read, matched to the model, checked and bound. Both use one thread.
 `--wide` adds a table of 100 columns of labels, as learning a network reads it.
 """
 
@@ -43,6 +43,9 @@ def cases():
     colour = f"domain Colour = {{{', '.join(COLOURS)}}}\n"
     colours = colour + plated(*(f"node {name}[i] ~ DiscreteUniform(Colour)" for name in "abcd"))
     yield "4 columns of labels", colours, {name: labels(COLOURS) for name in "abcd"}, {}
+    long = np.char.add(COLOURS, "_or_thereabouts")
+    text = colours.replace(", ".join(COLOURS), ", ".join(long))
+    yield "the same, of 20 letters", text, {name: labels(long) for name in "abcd"}, {}
     yield "the same, quoted", colours, {name: labels(COLOURS) for name in "abcd"}, {"quoting": 1}
     grouped = "node m[towns] ~ Normal(0, 1)\n" + plated("data town[i]: towns", "node y[i] ~ Normal(m[town[i]], 1)")
     towns = np.array([f"Town {at}" for at in range(5000)])

@@ -14,6 +14,11 @@ from ppl.data.headers import Wanted
 from ppl.errors import DataError
 from ppl.ir.operations import LARGEST_INTEGER, Numbers
 
+WORD_BYTES, FEW_WORDS, _SLOT_BITS = 8, 32, 14
+_MASKS = np.array([(1 << 8 * length) - 1 for length in range(WORD_BYTES + 1)], np.uint64)
+# No UTF-8 is all ones. The other is 2^64 over the golden ratio, which spreads words evenly.
+_NO_WORD, _SCRAMBLER = _MASKS[-1], np.uint64(0x9E3779B97F4A7C15)
+
 
 def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
     from pyarrow.parquet import ParquetFile
@@ -51,12 +56,42 @@ def column_of(chunks: Any, is_fresh: bool = False) -> Column:
     return Coded(distinct, places) if is_fresh else Coded.of(distinct, places)
 
 
+def _text_of(array: Any) -> tuple[Numbers, Numbers]:
+    """The bytes of all its values, and where each starts and the last ends."""
+    _, offsets, content = array.buffers()
+    starts = np.frombuffer(offsets, np.int32, array.offset + len(array) + 1)[array.offset :]
+    letters = np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]]
+    return letters, np.subtract(starts, starts[0], dtype=np.intp)
+
+
+def words_of(chunks: Any) -> Column:
+    """A few labels that each fit in a machine word are coded as integers, twice as fast as Arrow hashes text."""
+    words, codes = np.full(1 << _SLOT_BITS, _NO_WORD), np.zeros(1 << _SLOT_BITS, np.uint8)
+    labels, parts = list[str](), []
+    for chunk in filter(len, chunks.chunks):
+        letters, starts = _text_of(chunk)
+        lengths, padded = np.diff(starts), np.append(letters, np.zeros(WORD_BYTES, np.uint8))
+        if lengths.max() > WORD_BYTES or not letters.all():
+            return column_of(chunks)
+        own = np.ndarray(letters.size + 1, "<u8", padded, strides=(1,))[starts[:-1]] & _MASKS.take(lengths)
+        slots = ((own * _SCRAMBLER) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+        new = np.flatnonzero(words.take(slots) != own)
+        while new.size:
+            at = int(new[0])
+            if words[slots[at]] != _NO_WORD or len(labels) == FEW_WORDS:
+                return column_of(chunks)
+            words[slots[at]], codes[slots[at]] = own[at], len(labels)
+            labels.append(chunk[at].as_py())
+            new = new[own[new] != own[at]]
+        parts.append(codes.take(slots))
+    return Coded(objects(labels), np.concatenate(parts))
+
+
 def values_of(array: Any) -> list[Any]:
     """Arrow makes a scalar of its own for each value, so text of one length is split here."""
     if array.type == pa.string() and not array.null_count and len(array):
-        _, offsets, content = array.buffers()
-        starts = np.frombuffer(offsets, np.int32, array.offset + len(array) + 1)[array.offset :]
-        letters, width = np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]], starts[1] - starts[0]
+        letters, starts = _text_of(array)
+        width = starts[1]
         if width and letters.min() > ord("\n") and (np.diff(starts) == width).all():
             lines = np.full((len(array), width + 1), ord("\n"), np.uint8)
             lines[:, :-1] = letters.reshape(-1, width)

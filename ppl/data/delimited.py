@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ _SEPARATORS = ",;\t|"
 # A shorter file is read before Arrow would be imported.
 _LONG_FILE, _LONG_TAIL = 1 << 18, 1 << 16
 _SAMPLE_ROWS, _BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN = 200, 1 << 20, 1 << 15
+# In a larger file, labels are coded as they are parsed, which takes less room.
+_MOST_HELD_AS_TEXT = 1 << 27
 _DECIMAL_COMMA = re.compile(r"^ *[+\u2212-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
 _DECIMAL_POINT = re.compile(r"^ *[+\u2212-]?[0-9]*\.[0-9]+(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
 _THOUSANDS = re.compile(r" *[+\u2212-]?[1-9][0-9]{0,2}[,.][0-9]{3} *")
@@ -172,7 +175,10 @@ def _read_long(content: bytes, name: str, layout: _Layout, wanted: Wanted, form:
     if not sample.rows.size:
         return None
     comma = _uses_decimal_comma(sample, layout, wanted, form)
-    kinds = {at: _kind(header, cells, wanted) for at, (header, cells) in enumerate(sample.columns)}
+    kinds = {
+        at: _kind(header, cells, wanted, len(content) < _MOST_HELD_AS_TEXT)
+        for at, (header, cells) in enumerate(sample.columns)
+    }
     kinds = {at: kind for at, kind in kinds.items() if wanted.reads(layout.header[at])}
     found = _parsed(content, layout, kinds, comma) if kinds else None
     is_all_text = found is None and "numbers" in kinds.values()
@@ -215,10 +221,14 @@ def _has_plain_quotes(content: bytes, separator: str) -> bool:
     return done % 2 == 0
 
 
-def _kind(header: str, sample: Column, wanted: Wanted) -> str:
+def _kind(header: str, sample: Column, wanted: Wanted, has_room: bool) -> str:
+    from ppl.data.arrow import FEW_WORDS, WORD_BYTES
+
     texts = _texts(sample)
     if wanted.has_numbers(header):
         return "labels" if any(text.strip().casefold() in ("true", "false") for text in texts) else "numbers"
+    if has_room and len(set(texts)) <= FEW_WORDS and max(len(text.encode()) for text in texts) <= WORD_BYTES:
+        return "words"
     is_rising = all(first < second for first, second in pairwise(texts))
     return "serials" if is_rising or (len(set(texts)) > 0.9 * len(texts) and "".join(texts).isdigit()) else "labels"
 
@@ -227,9 +237,14 @@ def _parsed(content: bytes, layout: _Layout, kinds: dict[int, str], comma: bool)
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
-    from ppl.data.arrow import column_of, serials_of
+    from ppl.data.arrow import column_of, serials_of, words_of
 
-    types = {"numbers": pa.float64(), "serials": pa.string(), "labels": pa.dictionary(pa.int32(), pa.string())}
+    types = {
+        "numbers": pa.float64(),
+        "serials": pa.string(),
+        "words": pa.string(),
+        "labels": pa.dictionary(pa.int32(), pa.string()),
+    }
     width = len(layout.header)
     options = (
         arrow_csv.ReadOptions(
@@ -259,7 +274,7 @@ def _parsed(content: bytes, layout: _Layout, kinds: dict[int, str], comma: bool)
     has_spaces = b" " in content
     for at, kind in kinds.items():
         # Each is let go once it is converted.
-        column = serials_of(parsed.pop(0)) if kind == "serials" else column_of(parsed.pop(0), is_fresh=True)
+        column = {"serials": serials_of, "words": words_of}.get(kind, partial(column_of, is_fresh=True))(parsed.pop(0))
         if isinstance(column, Coded) and has_spaces and "\n " in "\n".join(["", *_texts(column)]):
             column = column.respelt([text.lstrip(" ") for text in _texts(column)])
         found[at] = column

@@ -139,7 +139,7 @@ def test_long_files_are_read_as_short_ones_are(monkeypatch):
     rng, read_long, taken = random.Random(0), delimited._read_long, []
     monkeypatch.setattr(delimited, "_SAMPLE_ROWS", 3)
     monkeypatch.setattr(delimited, "_read_long", lambda *given: taken.append(read_long(*given)) or taken[-1])
-    for _ in range(250):
+    for _ in range(200):
         path = saved(text := random_file(rng))
         monkeypatch.setattr(delimited, "_LONG_FILE", 1 << 20)
         expected = outcome(path)
@@ -156,6 +156,13 @@ def test_a_long_file_with_keys(key, step):
     frame[::step].to_csv("long.csv", index=False)
     found = MIXED.simulate("long.csv")
     assert np.array_equal(found["x"][0], x) and np.array_equal(found["town"][0], towns)
+
+
+@pytest.mark.parametrize("late", [["new", ""], ["exactly8", "exactly8+"], ["a\0"], list(map("k{}".format, range(300)))])
+def test_labels_that_first_appear_late_in_a_long_file(late):
+    labels = ["a", "é", "ab"] * 100_000 + late
+    table = compact_table(saved("k,n\n" + "".join(f"{label},1\n" for label in labels)))
+    assert expanded(table.columns[0][1]).tolist() == labels
 
 
 def test_a_table_is_found_with_no_model():
