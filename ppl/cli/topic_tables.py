@@ -10,7 +10,8 @@ import numpy as np
 from ppl.cli.output import Row
 from ppl.data.cells import as_label, is_gap
 from ppl.data.entries import is_nested
-from ppl.results.summary import show_table, visible
+from ppl.errors import visible
+from ppl.results.summary import show_table
 from ppl.topics import Corpus, Score, Topics, Trends
 from ppl.topics.result import Neighbour
 

@@ -47,8 +47,9 @@ def fit(
         call = replace(call, data=[sources, Overrides(estimate.params)])
         notes, converged = [estimate.headline()], estimate.converged
     found = run(model, corpus, call)
-    modes, assignment = getattr(found.posterior, "modes", None), found.assignment
-    stability = modes.stability.get(assignment) if modes else None
+    modes, assignment = found.posterior.modes, found.assignment
+    # One chain has no others to be compared with.
+    stability = modes.stability.get(assignment) if modes and assignment and len(modes.log_joint) > 1 else None
     lessons, posterior = lessons_of(found, corpus, call.method), found.posterior
     notes, converged = [*notes, *footer(posterior)], converged and posterior.converged
     return Topics(model, corpus, lessons, found.tables, found.labels, notes, converged, stability, posterior)

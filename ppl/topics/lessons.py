@@ -12,7 +12,7 @@ from ppl.compiler.program import Program
 from ppl.data.cells import distinct_labels, folded
 from ppl.data.corpora.binding import as_data, columns_for, roles_for
 from ppl.data.corpora.corpus import Corpus
-from ppl.data.corpora.roles import Roles, density_of
+from ppl.data.corpora.roles import Roles
 from ppl.data.domains import OpenDomain
 from ppl.data.tables import name_for
 from ppl.errors import DataError, listing
@@ -62,18 +62,12 @@ def lessons_of(found: Run, corpus: Corpus, method: str) -> Lessons:
     own = as_data(corpus[:1], store.program, roles)
     for name, variable in store.program.variables.items():
         is_input = variable.role in ("data", "param") and name in store.entries and name not in own
-        if (is_input or variable.role == "node") and not (
-            roles.is_for_documents(variable) or roles.is_for_tokens(variable)
-        ):
+        if (is_input or variable.role == "node") and roles.is_shared(variable):
             flat = store.values(variable.stored) if is_input else typical(found.posterior, variable)
-            written = (
-                flat
-                if np.isnan(flat).any() and not variable.domain
-                else as_written(np.nan_to_num(flat), variable.value, store)
-            )
-            values[name] = arrange(written, variable.axes, store)
+            labelled = as_written(np.nan_to_num(flat), variable.value, store) if variable.domain else flat
+            values[name] = arrange(labelled, variable.axes, store)
     domains = {name: domain for name, domain in store.program.domains.items() if domain.is_open and not domain.varies}
-    spare = {*own, *(axis.domain.name for axis in roles.word.axes)}
+    spare = {*own, *(axis.domain.name for axis in roles.tokens)}
     return Lessons(values, {name: store.members(each) for name, each in domains.items() if name not in spare}, method)
 
 
@@ -84,10 +78,6 @@ def run_again(model: Model, lessons: Lessons, corpus: Corpus, data: Any, options
     corpus = replace(corpus, columns={h: c for h, c in corpus.columns.items() if name_for(h, program) not in nodes})
     roles = roles_for(corpus, program)
     own = as_data(corpus, program, roles)
-    for name, variable in program.variables.items():
-        is_needed = variable.role == "data" and variable.default is None and roles.is_for_documents(variable)
-        if is_needed and name not in own and data is None and variable.stored.source == (None,):
-            raise DataError(f"the new documents have no column {variable}, which the model needs")
     lessons = _widened(lessons, own, program, roles)
     members = {name: OpenDomain(each, is_counted=isinstance(each, range)) for name, each in lessons.members.items()}
     call = Call.of([own, lessons.values, members, data], {"method": lessons.method, **options})
@@ -103,7 +93,7 @@ def _widened(lessons: Lessons, own: Mapping[str, Any], program: Program, roles: 
             continue
         known = {folded(str(member)) for member in members[name]}
         new = [label for label in distinct_labels(own[variable.name].cells, True) if folded(str(label)) not in known]
-        if new and any(axis.domain.name == name for a in density_of(program, roles.word).arrays for axis in a.axes):
+        if new and any(axis.domain.name == name for a in roles.density(program)[0].arrays for axis in a.axes):
             message = f"the topics were not fitted for {listing(map(show_label, new))} in `{name}`"
             raise DataError(message, help=f"give {variable} one of {listing(map(show_label, members[name]))}")
         members[name] = (*members[name], *new) if new else members[name]

@@ -15,13 +15,13 @@ import numpy as np
 from ppl.data.cells import as_label, folded
 from ppl.data.corpora.corpus import Corpus, generator, whole
 from ppl.data.corpora.reading import corpus_of
-from ppl.errors import DataError, counted, within_limits
+from ppl.errors import DataError, counted, visible, within_limits
 from ppl.ir.evaluate import ranks_within, row_numbers
 from ppl.ir.labels import show_literal
 from ppl.ir.operations import Numbers
 from ppl.model import Model
 from ppl.results.posterior import Posterior
-from ppl.results.summary import footer, show_table, visible
+from ppl.results.summary import footer, show_table
 from ppl.topics.lessons import Lessons, run_again
 from ppl.topics.tables import Tables
 from ppl.topics.trends import Trends, trends_of

@@ -138,7 +138,11 @@ def tabulate(mixture: Mixture, contexts: Contexts, posterior: Posterior, corpus:
             table[:, at] = chances_at(mixture.word, {**variant, DOCUMENT: document, WORD: np.arange(size)[:, None]})
         for rest in settings(False) if mixture.prior is not None else ():
             weights[:, at] += chances_at(terms[1], {**variant, **rest, DOCUMENT: np.arange(len(corpus))[:, None]})
-    chances /= np.maximum(chances.sum(axis=1, keepdims=True), 1e-300)
+    sums = chances.sum(axis=1)
+    chances /= np.maximum(sums, 1e-300)[:, None]
+    if mixture.assignment is None:
+        # Topics that are summed by hand need not each sum to 1.
+        weights *= sums[contexts.numbers]
     if mixture.prior is None:
         return _from_assignments(Tables(chances, contexts.numbers, weights, weights), mixture, posterior, corpus)
     weights = _normalised(weights.reshape(len(corpus), -1)).reshape(weights.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,15 +51,13 @@ class Trends:
         if not places:
             raise DataError("name at least one topic to plot")
         height = 1.6 if self.is_ordered else min(12, 0.8 + 0.17 * len(self.periods))
-        panels = [
-            Panel(
-                f"{self.labels[at]}: {' '.join(map(str, self.top_words[at]))}", partial(self._draw, at), height=height
-            )
-            for at in places
-        ]
+        panels = [Panel(self._title(at), partial(self._draw, at), height=height) for at in places]
         note = f"share of the words, by {self.by}"
         rest = f"; not shown: {counted(len(self.labels) - len(places), 'smaller topic')}"
         return Chart(panels, [note + rest * (topics is None and len(places) < len(self.labels))])
+
+    def _title(self, topic: int) -> str:
+        return shorten(" ".join(map(str, [f"{self.labels[topic]}:", *self.top_words[topic]])), 38, placeholder="")
 
     def _place(self, topic: Any) -> int:
         names = list(map(str, self.labels))
@@ -67,8 +66,6 @@ class Trends:
         return names.index(str(topic))
 
     def _draw(self, topic: int, axes: Any) -> None:
-        from matplotlib.ticker import PercentFormatter
-
         from ppl.pictures.chart import label_ticks, places_of
         from ppl.pictures.picture import ACCENT
 
@@ -83,7 +80,7 @@ class Trends:
             axes.barh(range(shares.size), shares, color=ACCENT)
             label_ticks(axes.yaxis, self.periods, 60)
             axes.invert_yaxis()
-        (axes.yaxis if self.is_ordered else axes.xaxis).set_major_formatter(PercentFormatter(1))
+        (axes.yaxis if self.is_ordered else axes.xaxis).set_major_formatter(lambda share, _: f"{100 * share:g}%")
         axes.set_title(axes.get_title("left"), loc="left", size=9)
 
 

@@ -180,6 +180,11 @@ def test_a_table_of_tokens_is_not_taken_for_text(tmp_path):
     assert posterior.prob("c[a] == 0") == pytest.approx(0.016 / (0.016 + 0.054))
 
 
+def test_a_corpus_fills_a_model_with_no_topics():
+    model = ppl.parse("data p[V] = [0.1, 0.2, 0.3, 0.4]; plate d in D, n in N[d] { node w[d, n] ~ Categorical(p) }")
+    assert model.infer(read(TEXTS)).log_evidence == pytest.approx(COUNTS.sum(axis=0) @ np.log([0.1, 0.2, 0.3, 0.4]))
+
+
 def test_a_corpus_needs_a_model_with_words():
     with pytest.raises(ppl.ModelError, match="no node for the words"):
         ppl.load("sprinkler").infer(read(TEXTS))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.special import gammaln
+from scipy.special import gammaln, softmax
 
 import ppl
 from ppl import library
@@ -85,6 +85,30 @@ def test_a_topic_for_each_document(classes):
     assert classes.shares == pytest.approx(np.array(list(map(class_posterior, DOCUMENTS))))
     assert classes.tokens(3) == [(word, 0, pytest.approx(classes.shares[3, 0])) for word in DOCUMENTS[3]]
     assert classes.sizes == pytest.approx([3, 0, 4, 2] @ classes.shares / 9)
+
+
+def test_a_row_of_counts_for_each_document(classes):
+    text = "plate d in D { data n[d]: count; node c[d] ~ Categorical(p); node x[d, V] ~ Multinomial(n[d], f[c[d]]) }"
+    topics = fit(CORPUS, ppl.parse(f"{KNOWN}data p[T] = [0.3, 0.7]\n{text}"))
+    assert topics.shares == pytest.approx(classes.shares)
+    assert topics.words == pytest.approx(PHI)
+    assert topics.score(DOCUMENTS) == pytest.approx(classes.score(DOCUMENTS))
+
+
+def test_topics_made_of_embeddings():
+    model = ppl.parse("""
+        data u[2, 2] = [[2, 0], [0, 1]]; data e[2, V] = [[1, 0.5, 0, 0], [0, 0, 1, 3]]; data p[2] = [0.5, 0.5]
+        plate d in D, n in N[d] { node t[d, n] ~ Categorical(p); node x[d, n] ~ Categorical(logits=u[t[d, n]] @ e) }""")
+    assert fit(CORPUS, model).words == pytest.approx(softmax([[2, 1, 0, 0], [0, 0, 1, 3]], axis=1))
+
+
+def test_params_are_estimated_first():
+    body = "plate d in D { node c[d] ~ Categorical(p); plate n in N[d] { node x[d, n] ~ Categorical(f[c[d]]) } }"
+    topics = fit(CORPUS, ppl.parse(f"{KNOWN}param p[T]: simplex\n{body}"), seed=0)
+    likelihoods = np.array([columns_of(words).prod(axis=1) for words in DOCUMENTS])
+    grid = np.linspace(0, 1, 2001)
+    best = grid[np.log(likelihoods @ [grid, 1 - grid]).sum(axis=0).argmax()]
+    assert topics.infer([""]).shares[0] == pytest.approx([best, 1 - best], abs=2e-3)
 
 
 def test_new_documents_are_judged_by_their_known_words_alone(classes):

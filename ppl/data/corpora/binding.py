@@ -15,12 +15,14 @@ from ppl.data.corpora.roles import Roles, find_roles, not_a_topic_model
 from ppl.data.domains import OpenDomain
 from ppl.data.entries import Entry, Level, as_cells, is_nested
 from ppl.data.tables import name_for
-from ppl.errors import DataError, ModelError, counted
+from ppl.errors import DataError, Intractable, ModelError, counted
 from ppl.ir.arrays import Domain
 from ppl.ir.evaluate import row_numbers
 from ppl.ir.operations import Numbers
+from ppl.ir.terms import Term
 
 _SEVERAL = ";"
+_MOST_COUNTS = 1 << 27
 
 
 def columns_for(corpus: Corpus, program: Program) -> dict[str, Numbers]:
@@ -48,15 +50,10 @@ def as_data(corpus: Corpus, program: Program, roles: Roles | None = None) -> dic
     if not corpus.vocabulary or not len(corpus):
         cure = "in raw text, `stop_words`, `min_length`, `min_count` and `max_share` say which are left out"
         raise DataError("the corpus has no words", help=cure if len(corpus) else None)
-    word, words = roles.word, _cells(roles.vocabulary, corpus.vocabulary, corpus.codes)
+    word = roles.word
     data = members_data(roles.vocabulary, corpus.vocabulary, program)
     data |= members_data(roles.documents, range(len(corpus)), program)
-    if roles.document:
-        numbers = _cells(roles.documents, range(len(corpus)), row_numbers(corpus.starts))
-        data[roles.document.name] = Entry(roles.document.name, numbers, numbers.shape)
-        data[word.name] = Entry(word.name, words, words.shape)
-    else:
-        data[word.name] = Entry(word.name, words, nesting=(Level(np.array([len(corpus)])), Level(corpus.lengths)))
+    data |= _counts(corpus, program, roles, roles.tally[0]) if roles.tally else _tokens(corpus, roles)
     for name, cells in columns_for(corpus, program).items():
         variable = program.variables[name]
         if name in data:
@@ -69,6 +66,26 @@ def as_data(corpus: Corpus, program: Program, roles: Roles | None = None) -> dic
             message = f"the corpus has a column for {variable}, which has no element for each document"
             raise DataError(message, variable.span, "rename one of them")
     return data
+
+
+def _tokens(corpus: Corpus, roles: Roles) -> dict[str, Entry]:
+    name, words = roles.word.name, _cells(roles.vocabulary, corpus.vocabulary, corpus.codes)
+    if not roles.document:
+        return {name: Entry(name, words, nesting=(Level(np.array([len(corpus)])), Level(corpus.lengths)))}
+    numbers = _cells(roles.documents, range(len(corpus)), row_numbers(corpus.starts))
+    return {key: Entry(key, cells, cells.shape) for key, cells in ((name, words), (roles.document.name, numbers))}
+
+
+def _counts(corpus: Corpus, program: Program, roles: Roles, trials: Term) -> dict[str, Numbers]:
+    """With the documents' lengths, if an input is the number of trials."""
+    if (cells := len(corpus) * len(corpus.vocabulary)) > _MOST_COUNTS:
+        message = f"{roles.word} would hold {cells:,} counts; the limit is {_MOST_COUNTS:,}"
+        raise Intractable(
+            message, roles.word.span, "give each token a `Categorical` word, which takes no room for zeros"
+        )
+    inputs = filter(None, map(program.variable_of.get, trials.arrays))
+    lengths = {each.name: corpus.lengths for each in inputs if each.role == "data" and roles.place_of(each)}
+    return {roles.word.name: corpus.counts().toarray(), **lengths}
 
 
 def members_data(domain: Domain, labels: Sequence[Any], program: Program) -> dict[str, Any]:

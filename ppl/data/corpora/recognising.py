@@ -37,7 +37,9 @@ def corpus_data(source: Any, program: Program) -> Mapping[str, Any] | None:
     suffix = extension(Path(source)) if is_file else None
     if suffix not in _COUNTS:
         roles = find_roles(program)
-        if not roles or not roles.vocabulary.is_open or roles.word.name in options.get("columns", ()):
+        if not (roles and roles.has_topics(program) and roles.vocabulary.is_open):
+            return None
+        if roles.word.name in options.get("columns", ()):
             return None
         if is_file and suffix not in (*_TABLES, *LINE_SUFFIXES):
             return None
