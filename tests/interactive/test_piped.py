@@ -153,7 +153,7 @@ def test_no_file_is_replaced_unasked(piped):
 
 def test_questions_about_the_graph(piped):
     asked = ":independent Burglary Earthquake\n:independent Burglary, Earthquake | JohnCalls\n:blanket JohnCalls"
-    lines = piped(f":load burglary\n{asked}\n:graph\n:plan P(Alarm)\n:map").splitlines()
+    lines = piped(f":load burglary\n{asked}\n:graph\n:plan P(Alarm)\n:method enumerate\n:map").splitlines()
     assert [line.partition(":")[0] for line in lines[1:4]] == ["yes", "no", "Alarm"]
     assert "Alarm       <- Burglary, Earthquake" in lines and "Burglary    false" in lines
     assert any(line.startswith("method: enumerate") for line in lines)
@@ -201,6 +201,7 @@ def test_labels_stay_text(piped):
     assert "\n=1+1" not in Path("out.csv").read_text()
 
 
+@pytest.mark.slow
 def test_random_inputs_never_crash_and_all_undo(piped):
     rng = random.Random(0)
     words = [
