@@ -21,6 +21,7 @@ from ppl.backends.variational.tokens import Tokens
 from ppl.errors import Intractable, NotConverged
 
 MOST_SWEEPS = 2000
+_FIRST_LESSONS = 3
 _WARM_SWEEPS, _WARM_PASSES, _TRIAL_SWEEPS = 60, 6, 30
 # The most cells that a model may have to get this many starts.
 _STARTS = ((5e4, 5), (3e5, 3))
@@ -59,8 +60,8 @@ class Climber:
         self.field, self.settings = field, settings
         self.batches = Minibatches(field, settings.batch_size) if settings.batch_size else None
         tokens = [block for block in field.blocks if isinstance(block, Tokens)]
-        nodes = (node for block in field.blocks if block not in tokens for node in block.nodes)
-        count = max(1, sum(int(field.graph.unknown(node.stored).sum()) for node in nodes))
+        nodes = (node for node in field.graph.latents if field.block_of.get(node) not in tokens)
+        self.count = count = max(1, sum(int(field.graph.unknown(node.stored).sum()) for node in nodes))
         self.allowance = count * (1e-9 * min(count, 1e4) if settings.tol is None else settings.tol)
         self.cells = count + sum(block.repeats.size * block.width for block in tokens) + 2000 * len(field.summands)
         self.has_modes = (
@@ -69,16 +70,18 @@ class Climber:
         usual = next((starts for most, starts in _STARTS if self.cells <= most), 1) if self.has_modes else 1
         self.starts = settings.restarts or usual
 
-    def warm_up(self, rng: np.random.Generator, learn: Callable[[], None] | None = None) -> None:
-        """`learn` moves whatever is pinned."""
+    def warm_up(self, rng: np.random.Generator, learn: Callable[[], None] | None = None, leads: bool = False) -> None:
+        """`learn` moves whatever is pinned. If that `leads`, it sets the first labels."""
         field, state, sweeps = self.field, self.field.state, self.settings.warmup
         start(field, rng)
-        if learn:
-            learn()
+        sweep(field, field.finite if leads else ())
         has_simplex = any(isinstance(block, Simplexes) for block in field.blocks)
         state.is_warming = True
         sweep(field, field.continuous)
         put_in_order(field, rng)
+        for _ in range(_FIRST_LESSONS if learn else 0):
+            assert learn
+            learn()
         if self.batches:
             self.batches.run(_WARM_PASSES if sweeps is None else sweeps, rng)
         else:

@@ -114,6 +114,8 @@ class Expectation:
             block = self._block_of.get(part.value) if part.op == "load" else None
             if isinstance(block, Finite) and not self.varies(part.args[0]) and scope.settles(part):
                 return self._enumerated(block, part, factors, scope)
+        if (found := self._squared_tally(factors, scope)) is not None:
+            return found
         if (found := self._distributed(factors, scope)) is not None:
             return found
         blocks = list(dict.fromkeys(block for factor in factors for block in self.blocks(factor)))
@@ -157,6 +159,35 @@ class Expectation:
         if not any(map(self.varies, cases)):
             body = choose(body > -math.inf, body, load(FLOOR))
         return reduce("sum", *loop, weigh(block.chance(element, loop.over, scope), body))
+
+    def _squared_tally(self, factors: list[Term], scope: Scope) -> Term | None:
+        """The square of a sum that depends only on how many of a run of labels have each value needs no pairs."""
+        for whole in (factor for factor in factors if factor.op == "sum" and sum(f is factor for f in factors) == 2):
+            run, body = Loop(whole.value, whole.args[0]), whole.args[1]
+            others = [factor for factor in factors if factor is not whole]
+            labels = [
+                (part, block)
+                for part in subterms(body)
+                if part.op == "load" and isinstance(block := self._block_of.get(part.value), Finite)
+            ]
+            if len(labels) != 1 or self.varies(run.size):
+                continue
+            ((label, block),), address = labels, labels[0][0].args[0]
+            is_run = address is run.over or (
+                address.op == "add" and address.args[1] is run.over and run.over not in address.args[0].indices
+            )
+            if not is_run or any(label.value in each.arrays for each in (*others, *(e for e, _ in scope.taken))):
+                continue
+            first, second = (Loop(index("k"), const(block.width)) for _ in range(2))
+            values = (cast(int(block.values[0]) + loop.over, label.kind) for loop in (first, second))
+            cases = [rewrite(body, {label: value}.get) for value in values]
+            if run.over not in cases[0].indices:
+                a, b = (block.chance(label, loop.over, scope) for loop in (first, second))
+                count, other_count, both = (reduce("sum", *run, each) for each in (a, b, a * b))
+                pairs = count * (other_count + first.over.equals(second.over)) - both
+                inner = self._product([*cases, *others], scope.within(first).within(second))
+                return reduce("sum", *first, reduce("sum", *second, pairs * inner))
+        return None
 
     def _unrolled(self, factors: list[Term], blocks: list[Block], scope: Scope) -> list[Term]:
         """With a short reduction over finite unknowns written out, so that their cases can be listed."""

@@ -19,13 +19,14 @@ from ppl.backends.variational.normal import Normals
 from ppl.backends.variational.tokens import CELLS, Tokens, token_groups
 from ppl.backends.variational.wishart import Precisions
 from ppl.compiler.program import Factor, Variable
+from ppl.data.derived import Batch
 from ppl.errors import Intractable, listing
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import Piece, reading, summands
 from ppl.ir.arrays import Array, Defined, Loop, MatrixFunction, constant_array
 from ppl.ir.formulas import finite_or_zero, weigh
 from ppl.ir.operations import REDUCTIONS, Numbers
-from ppl.ir.terms import ZERO, Term, apply, const, load, reduce, rewrite, substitute, subterms
+from ppl.ir.terms import ZERO, Term, apply, arrays_in, const, load, reduce, rewrite, substitute, subterms
 from ppl.results.cases import nodes_read
 
 _MOST_VALUES = 1 << 20
@@ -42,7 +43,20 @@ class Field:
         self.graph, self.state = graph, State(graph.store)
         self.latents = [node for node in graph.latents if node.stored not in (pinned or {})]
         self.is_latent = reading(graph, {node.stored for node in self.latents})
-        self.state.values.update(pinned or {})
+        self._is_unknown, self._pinned = reading(graph, {node.stored for node in graph.latents}), list(pinned or ())
+        # The matrix functions of pinned arrays, each beside those that it is made from.
+        read = (
+            array
+            for group in graph.program.groups(a for f in graph.factors for a in arrays_in(f.term))
+            for array in group
+        )
+        matrices = (array for array in read if isinstance(array.source, MatrixFunction))
+        self.made_from = {
+            array: graph.sources(array.element)
+            for array in matrices
+            if self._is_unknown(array.element) and not self.is_latent(array.element)
+        }
+        self.pin(pinned or {})
         self.state.values[FLOOR] = np.array([-np.inf])
         self._factors: dict[Term, Factor] = {}
         self._pieces = [piece for factor in graph.factors for piece in self._split(factor)]
@@ -68,6 +82,14 @@ class Field:
         }
         self.block_of = {node: block for block in self.blocks for node in block.nodes}
 
+    def pin(self, values: Mapping[Array, Numbers]) -> None:
+        state = self.state
+        state.values.update(values)
+        batch = Batch(state.store, 1, {array: state.values[array][:, None] for array in self._pinned})
+        for array, sources in self.made_from.items():
+            if any(source in values for source in sources):
+                state.values[array] = batch.derive(array)[:, 0]
+
     def _is_fixed(self, term: Term) -> bool:
         return not (self.is_latent(term) or self.state.moves(term))
 
@@ -83,9 +105,14 @@ class Field:
 
     def _plain(self, term: Term) -> Term | None:
         """Stored values are written out, and a softmax loses the shift that only keeps it in range."""
-        if not self.is_latent(term):
+        if not self._is_unknown(term):
             return term
-        if term.op == "if" and term.args[1].op == "greatest" and term is finite_or_zero(term.args[1]):
+        if (
+            term.op == "if"
+            and self.is_latent(term)
+            and term.args[1].op == "greatest"
+            and term is finite_or_zero(term.args[1])
+        ):
             return ZERO
         if term.op == "load" and isinstance(term.value.source, Defined):
             if term.value in self.graph.program.recursive_arrays:
