@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl import progress
-from ppl.backends.modes.climbing import Point, _along, Curvature
+from ppl.backends.modes.climbing import Curvature, Point, search_along
 from ppl.ir.operations import Numbers
 from ppl.learning.protocol import Limits
 
@@ -35,7 +35,7 @@ def ascend(at: Callable[[Numbers], Point], point: Point, limits: Limits) -> Asce
         progress.report("fitting", len(trace) / limits.max_iter)
         way = curvature.times(point.gradient)
         slope, reach = float(way @ point.gradient), np.abs(way / np.maximum(_STRIDE, np.abs(point.q))).max(initial=0)
-        found = _along(at, point, way, slope, 1 / reach) if slope > 1e-6 * limits.tol else None
+        found = search_along(at, point, way, slope, 1 / reach) if slope > 1e-6 * limits.tol else None
         if found is None:
             calm = _PATIENCE * (slope < max(limits.tol, _HIDDEN_GAIN * abs(point.height)))
             break

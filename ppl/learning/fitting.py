@@ -23,7 +23,7 @@ from ppl.questions.asking import Call, Compilations
 _ESTIMATORS: tuple[str, ...] = (
     "tables.networks",
     "fields.estimating",
-    "em.estimator",
+    "rows.estimating",
 )
 _OWN_OPTIONS = ("max_iter", "tol", "restarts", "weights")
 _MAX_ITER, _TOL = 1000, 1e-8

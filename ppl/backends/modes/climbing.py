@@ -79,7 +79,9 @@ def climb(
     for _ in range(steps):
         direction = curvature.times(point.gradient * is_free)
         slope = float(direction @ point.gradient)
-        found = _along(at, point, direction, slope, 1 / np.abs(direction / strides).max()) if slope > enough else None
+        found = (
+            search_along(at, point, direction, slope, 1 / np.abs(direction / strides).max()) if slope > enough else None
+        )
         if found is None:
             break
         curvature.learn(found.q - point.q, (point.gradient - found.gradient) * is_free)
@@ -90,7 +92,9 @@ def climb(
     return point
 
 
-def _along(at: Callable[[Numbers], Point], start: Point, way: Numbers, slope: float, farthest: float) -> Point | None:
+def search_along(
+    at: Callable[[Numbers], Point], start: Point, way: Numbers, slope: float, farthest: float
+) -> Point | None:
     low, high, length, best = 0.0, math.inf, min(1.0, farthest), None
     noise = _NOISE * (1 + abs(start.height))
     for _ in range(_MOST_TRIALS):

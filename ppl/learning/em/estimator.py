@@ -23,6 +23,8 @@ from ppl.learning.em.machine import Machine
 from ppl.learning.em.stepping import Stepper
 from ppl.learning.em.strides import Strides
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
+from ppl.learning.tables.families import blank_families
+from ppl.learning.tables.smoothing import OPTIONS, Smoothing
 from ppl.questions.asking import Call, Compilations
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
 from ppl.results.arranging import element_names
@@ -42,19 +44,27 @@ def estimator(job: Job) -> Estimator | None:
             raise Intractable("a model with this factor cannot be fitted", factor.span, cure)
     if job.call.method != "auto" and not backend_named(job.call.method).exact:
         raise ModelError(f"`fit` cannot use `{job.call.method}` for this model", help="leave out `method`")
-    call = replace(job.call, options={})
+    call, smoothing = replace(job.call, options={}), Smoothing.of(job.call.options)
+    tables = [family.param.name for family in blank_families(job.compilations.statements, program)]
+    if not tables and not job.call.options.keys().isdisjoint(OPTIONS):
+        raise ModelError("`smoothing` is for `Table(...)` nodes, and the model has none", help="give a `param` a prior")
     if job.cases is None:
-        return Expectations(job.compilations, call, None)
+        return Expectations(job.compilations, call, None, smoothing, tables)
     refuse_hidden_roots(job.cases, {*Supplied(program, call.data, call.ignore_unknown).entries, *(call.do or ())})
     plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
     if plated is None:
         raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
-    return Expectations(*plated, job.weights)
+    return Expectations(*plated, job.weights, smoothing, tables)
 
 
 class Expectations(Estimator):
-    def __init__(self, compilations: Compilations, call: Call, weights: Numbers | None) -> None:
+    options = OPTIONS
+
+    def __init__(
+        self, compilations: Compilations, call: Call, weights: Numbers | None, smoothing: Smoothing, tables: list[str]
+    ) -> None:
         self._twins = twins = Twins(compilations, call)
+        twins.smooth(tables, smoothing)
         self.params, self.store, graph, hidden = twins.params, twins.store, twins.graph, twins.hidden
         if weights is not None and hidden:
             raise Intractable(

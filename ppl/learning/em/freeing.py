@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,10 +19,12 @@ from ppl.data.store import Store
 from ppl.errors import Error, Intractable, ModelError, listing
 from ppl.factors.barren import leaves_with_gaps, without_barren
 from ppl.factors.graph import FactorGraph
-from ppl.ir.arrays import Array, Given, MatrixFunction
+from ppl.ir.arrays import Array, Given, MatrixFunction, constant_array
+from ppl.ir.formulas import log, weigh
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import Term, const, rewrite, subterms
+from ppl.ir.terms import Term, const, load, rewrite, subterms
 from ppl.learning.protocol import Values
+from ppl.learning.tables.smoothing import Smoothing
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.scope import Scope
 from ppl.results.arranging import arrange
@@ -105,6 +108,16 @@ class Twins:
         self.graph = self._without_gaps(graph)
         self.free = [self.graph.program.variables[param.name] for param in self.params]
         self.hidden = [node for node in self.graph.latents if node not in self.free]
+
+    def smooth(self, tables: Sequence[str], smoothing: Smoothing) -> None:
+        """Gives each of these parameters the prior whose mode is its smoothed counts."""
+        graph, priors = self.graph, []
+        for table in map(graph.program.variables.__getitem__, tables if smoothing.strength else ()):
+            is_free = graph.unknown(table.stored)
+            added = load(constant_array(is_free * smoothing.added(is_free.size)), table.stored.element.args[0])
+            priors.append(Factor(table.axes, weigh(added, log(table.stored.element)), table.span, name=table.name))
+        if priors:
+            self.graph = replace(graph, factors=(*graph.factors, *priors), memo={})
 
     def _given(self, param: Variable) -> Numbers | None:
         source = param.stored.source

@@ -6,15 +6,16 @@ The length of a leap follows from how fast the gains shrink, so it does not depe
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ppl import progress
 from ppl.backends.gains import gain_left
 from ppl.compiler.program import Variable
 from ppl.data.store import Store
 from ppl.ir.operations import Numbers
-from ppl.learning.protocol import Values
+from ppl.learning.protocol import Limits, Run, Step, Values
 
 # The first iterations are plain EM, which is surer of ending at the nearest summit.
 _PLAIN, _GROWTH = 20, 4
@@ -75,3 +76,20 @@ class Strides:
             starts = self._store.row_starts(param.axes)
             return np.asarray(found / np.add.reduceat(found, starts[:-1]).repeat(np.diff(starts)))
         return np.asarray(found / (found + 1 - path[-1]) if support == "unit" else found)
+
+
+def stride_on(step: Callable[[Values], Step], start: Values, strides: Strides, limits: Limits) -> Run:
+    """Repeats a step of EM. At values that it cannot take, `step` gives an objective of minus infinity."""
+    values, found = start, step(start)
+    trace = [found.objective]
+    strides.note(values, found.objective)
+    while len(trace) <= limits.max_iter and not strides.has_converged(limits.tol):
+        progress.report("fitting", len(trace) / limits.max_iter)
+        leap = strides.leap(found.following)
+        if leap and strides.landed((beyond := step(leap)).objective > found.objective):
+            values, found = leap, beyond
+        else:
+            values, found = found.following, step(found.following)
+        trace.append(found.objective)
+        strides.note(values, found.objective)
+    return Run(values, found.log_likelihood, trace, strides.has_converged(limits.tol))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -17,9 +16,9 @@ from ppl.errors import Intractable, ModelError, counted, listing
 from ppl.factors.graph import FactorGraph
 from ppl.ir import tree
 from ppl.ir.operations import Numbers
-from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
+from ppl.learning.em.strides import Strides, stride_on
+from ppl.learning.protocol import Estimator, Job, Limits, Run, Step, Values
 from ppl.learning.tables import smoothing
-from ppl.learning.tables.acceleration import climb
 from ppl.learning.tables.families import Family, add_family, blank_families, written_families, written_numbers
 from ppl.learning.tables.layout import Tables, finite_graph, has_finite_columns, placeholders, question_of
 from ppl.learning.tables.smoothing import Smoothing, normalised
@@ -143,8 +142,9 @@ class NetworkEstimator(Estimator):
     def run(self, start: Values, limits: Limits) -> Run:
         counts = np.zeros(0)
 
-        def update(cells: Numbers) -> tuple[float, float, Numbers]:
+        def step(values: Values) -> Step:
             nonlocal counts
+            cells = self._flat(values)
             logs, own = self._logs.copy(), np.log(cells, out=np.full(cells.size, -np.inf), where=cells > 0)
             logs[self._is_learned] = own[self._cell_of]
             log_likelihood, found = self._tally.expected(logs)
@@ -154,13 +154,13 @@ class NetworkEstimator(Estimator):
             has_data = (self._sums(counts) > 0).repeat(self._cells)
             log_prior = float(self._added @ np.where(has_data & (self._added > 0), own, 0))
             following = np.where(has_data, normalised(counts + self._added, self._widths), self._fallback)
-            return log_likelihood, log_likelihood + log_prior, following
+            return Step(log_likelihood, log_likelihood + log_prior, self._split(following))
 
         limits = limits._replace(tol=limits.tol * min(1, self._tally.mean_weight))
-        normalise = partial(normalised, widths=self._widths)
-        cells, log_likelihood, trace, converged = climb(update, normalise, self._flat(start), limits)
+        found = stride_on(step, start, Strides(self.params, self.store), limits)
+        cells = self._flat(found.values)
         cells = np.where((self._sums(counts) > 0).repeat(self._cells), cells, self._fallback)
-        return Run(self._split(cells), log_likelihood, trace, converged, list(self._notes(counts)))
+        return found._replace(values=self._split(cells), notes=list(self._notes(counts)))
 
     def _notes(self, counts: Numbers) -> Iterator[str]:
         yield f"The tables have {self._smoothing}."
