@@ -21,8 +21,10 @@ from ppl.questions.asking import Call, Compilations
 
 # Each module has `estimator(job)`, which gives None if the job is not of its kind. The first to take it runs.
 _ESTIMATORS: tuple[str, ...] = (
+    "variational",
     "tables.networks",
     "fields.estimating",
+    "priors",
     "rows.estimating",
 )
 _OWN_OPTIONS = ("max_iter", "tol", "restarts", "weights")
