@@ -190,6 +190,13 @@ class Posterior:
         """A float; or an array, for an event with axes."""
         return self.chance(self.resolve(event, as_event=True))
 
+    @within_limits
+    def pairwise(self, name: str) -> Any:
+        """Of a finite node, each step with the next: (its axes, the last one shorter by 1..., states, states)."""
+        from ppl.results.neighbours import pairwise
+
+        return pairwise(self, self.resolve(name))
+
     def chance(self, event: Quantity) -> Any:
         assert event.value.domain is BOOL
         return self.marginal(event).mean

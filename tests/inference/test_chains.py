@@ -111,6 +111,17 @@ def test_events_over_several_steps(name):
         assert found.prob(event) == pytest.approx(truth.prob(event), abs=1e-12)
 
 
+@pytest.mark.parametrize("name", ["plain", "known states", "ragged", "covariate", "second order"])
+def test_pairwise_marginals(name):
+    model, data = ppl.parse(TABLES + SPELLINGS[name][0]), SPELLINGS[name][1]
+    row, step = ("3, ", 1) if name == "ragged" else ("", 2)
+    truth = model.query(f"P(z[{row}{step}], z[{row}{step + 1}])", data, method="enumerate").probs
+    for method, error in (("forward-backward", 1e-12), ("gibbs", 0.04)):
+        found = model.infer(data, "z", method=method, seed=0).pairwise("z")
+        assert [len(each) for each in found] == ([1, 0, 0, 2] if row else [3] * 4)
+        np.testing.assert_allclose((found[3] if row else found)[step], truth, atol=error)
+
+
 def test_a_chain_along_the_first_axis_is_not_taken_for_one_along_the_last():
     model = ppl.parse(
         TABLES + "plate t in 3, s in 2 { " + NESTED.replace("s, t - 1", "t - 1, s").replace("[s, t", "[t, s") + "}"

@@ -51,6 +51,8 @@ class Places:
         self.lows: dict[Array, float] = {}
         # Where each array that only one step uses starts in that step's own memory.
         self.local: dict[Array, int] = {}
+        # Whatever is known to generated code only by its address.
+        self.kept: list[object] = []
 
 
 class Positions(Places):

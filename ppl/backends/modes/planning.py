@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl.backends.finite import maximised
 from ppl.backends.mcmc.hamiltonian.summing import Summed, summed_out
+from ppl.backends.mcmc.paths.embedding import hidden_chains
 from ppl.backends.modes.climbing import Point
 from ppl.backends.modes.search import Search
 from ppl.backends.modes.surface import Compiled, Surface
@@ -41,23 +42,27 @@ def plan_mode(graph: FactorGraph, request: Request) -> Plan | Refusal:
             return Refusal(f"{node} is censored but not observed", node.span)
     if not nodes:
         return Refusal("no unknown that matters is continuous")
-    summed, tried = [], []
+    summed, tried, tied = [], [], []
     for node in finite:
         found = None if node in wanted and _cases(graph, [node]) <= _FEW_CASES else summed_out(graph, node)
         if found:
             summed.append(_at_best(found) if node in wanted else found)
         elif node not in wanted:
-            return Refusal(f"it cannot sum {node} out one element at a time", node.span)
+            tied.append(node)
         else:
             tried.append(node)
+    chains = hidden_chains(graph, tied)
+    if tied and chains is None:
+        return Refusal(f"it cannot sum {tied[0]} out one element at a time, or along a chain", tied[0].span)
     if (cases := _cases(graph, tried)) > _MOST_CASES:
         return Refusal(f"{listing(tried)} must be tried case by case, and there are over {_MOST_CASES} cases")
     lines = [f"{listing(nodes, 20)}: climbed to the highest summit found from several starts"]
     lines += [f"{each.node}: {'at its best' if each.node in wanted else 'summed out'} at each point" for each in summed]
+    lines += [f"{listing(tied)}: summed out along the chain"] if tied else []
     lines += [f"{listing(tried)}: each of {counted(int(cases), 'case')} is tried"] if tried else []
 
     def run() -> Maximum:
-        compiled = graph.remember(("mode", *wanted), lambda: Compiled(graph, nodes, summed))
+        compiled = graph.remember(("mode", *wanted), lambda: Compiled(graph, nodes, summed, chains))
         with np.errstate(all="ignore"):
             return _find(Surface(graph, compiled), summed, tried, wanted, np.random.default_rng(request.seed or 0))
 
@@ -85,10 +90,11 @@ def _in_each_case(graph: FactorGraph, tried: list[Variable], start: Batch) -> It
         yield Batch(graph.store, 1, values)
 
 
-def _log_joint(graph: FactorGraph, summed: Sequence[Summed], batch: Batch) -> float:
-    taken = {factor for each in summed for factor in each.factors}
+def _log_joint(surface: Surface, summed: Sequence[Summed], batch: Batch) -> float:
+    graph, chains = surface.graph, surface.chains
+    taken = {*(factor for each in summed for factor in each.factors), *(chains.factors if chains else ())}
     total = sum(graph.log_densities(factor, batch).sum() for factor in graph.factors if factor not in taken)
-    total += sum(batch.table(each.piece.term, each.piece.points).sum() for each in summed)
+    total += sum(batch.table(each.piece.term, each.piece.points).sum() for each in summed) + surface.chain_total(batch)
     return -math.inf if math.isnan(total) else float(total)
 
 
@@ -97,20 +103,26 @@ def _find(
 ) -> Maximum:
     graph, search, best = surface.graph, Search(surface, rng), -math.inf
     winner: tuple[Batch, Point] | None = None
-    count = _STARTS_PER_CASE if _cases(graph, tried) > _FEW_CASES else _STARTS_WITH_CHOICES if summed else _STARTS
+    count = (
+        _STARTS_PER_CASE
+        if _cases(graph, tried) > _FEW_CASES
+        else _STARTS_WITH_CHOICES
+        if summed or surface.chains
+        else _STARTS
+    )
     for start in surface.starts(count, rng):
         q = surface.load(Batch(graph.store, 1, dict(start.values)))
         for case in _in_each_case(graph, tried, start):
             surface.load(case)
             if (point := surface.at(q)).height > -math.inf:
                 point = search.summit(point)
-                if (height := _log_joint(graph, summed, surface.batch(point.q))) > best:
+                if (height := _log_joint(surface, summed, surface.batch(point.q))) > best:
                     best, winner = height, (case, point)
     if winner is None:
         raise Intractable("no possible starting point was found", help="the evidence may be impossible")
     surface.load(winner[0])
-    batch = _on_boundaries(graph, summed, surface.batch(search.mode(winner[1]).q))
-    log_joint = _log_joint(graph, summed, batch)
+    batch = _on_boundaries(surface, summed, surface.batch(search.mode(winner[1]).q))
+    log_joint = _log_joint(surface, summed, batch)
     for each in summed:
         if each.node in wanted:
             array, (low, high) = each.node.stored, graph.store.limits(each.node.stored)
@@ -122,11 +134,11 @@ def _find(
     return Maximum(graph, found, log_joint, exact=False)
 
 
-def _on_boundaries(graph: FactorGraph, summed: Sequence[Summed], batch: Batch) -> Batch:
+def _on_boundaries(surface: Surface, summed: Sequence[Summed], batch: Batch) -> Batch:
     """Generated code keeps a hair inside 0 and 1."""
     values = {
         array: np.where(found == TINY, 0, np.where(found == NEARLY_ONE, 1, found))
         for array, found in batch.values.items()
     }
-    rounded = Batch(graph.store, 1, values)
-    return rounded if abs(_log_joint(graph, summed, rounded) - _log_joint(graph, summed, batch)) < 1e-9 else batch
+    rounded = Batch(batch.store, 1, values)
+    return rounded if abs(_log_joint(surface, summed, rounded) - _log_joint(surface, summed, batch)) < 1e-9 else batch

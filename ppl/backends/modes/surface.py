@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Sequence
 
@@ -17,20 +16,23 @@ from ppl.backends.modes.climbing import Point
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch
 from ppl.factors.graph import FactorGraph
+from ppl.factors.sequences import Chains
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import subterms
 from ppl.results.cases import nodes_read
 
-_GENERATED = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-
 
 class Compiled:
     """What serves any data with the same structure."""
 
-    def __init__(self, graph: FactorGraph, nodes: Sequence[Variable], summed: Sequence[Summed]) -> None:
-        self.nodes, self.layout = nodes, Layout(graph)
-        self.density = Density(graph, self.layout, nodes, summed, may_noncentre=False, has_jacobians=False)
+    def __init__(
+        self, graph: FactorGraph, nodes: Sequence[Variable], summed: Sequence[Summed], chains: Chains | None
+    ) -> None:
+        self.nodes, self.layout, self.chains = nodes, Layout(graph), chains
+        self.density = Density(
+            graph, self.layout, nodes, summed, may_noncentre=False, has_jacobians=False, chains=chains
+        )
         self.code = Code(self.layout, [self.density.inverse, self.density.function])
         self.starter = GeneratedSampler(self.layout, [], np.zeros(0, dtype=np.int64), "quasi-newton", [])
 
@@ -39,6 +41,7 @@ class Surface:
     """Unknowns that have no coordinates stay as they were last loaded."""
 
     def __init__(self, graph: FactorGraph, compiled: Compiled) -> None:
+        self.chains = compiled.chains
         self.graph, self._compiled, self._environment = graph, compiled, compiled.code.link(graph.store)
         self._chain, density, layout = self._new_chain(0), compiled.density, compiled.layout
         self.count, self._memory = density.coordinates.count, np.zeros(density.room.size)
@@ -46,13 +49,7 @@ class Surface:
             self._memory[layout.local[array] :][: self.count]
             for array in (density.coordinates.q, density.gradient.by_coordinates)
         )
-        self._inverse, self._density = (_GENERATED(int(address)) for address in compiled.code.record[:2])
-        self._arguments = (
-            self._chain.state.ctypes.data,
-            self._environment.table.ctypes.data,
-            1,
-            self._memory.ctypes.data,
-        )
+        self._inverse, self._density = compiled.code.record[:2].tolist()
         self._firsts = np.cumsum([0, *density.coordinates.counts])
         # Where in the state each node's unknown elements are, and which coordinates are not simply values.
         self._cells = [
@@ -67,6 +64,17 @@ class Surface:
         ]
         self.is_bounded = np.array(is_bounded).repeat(density.coordinates.counts)
 
+    def _call(self, function: int) -> float:
+        return self._environment.call(function, self._chain.state, self._memory, 1)
+
+    def chain_total(self, batch: Batch) -> float:
+        """The log total of any chains that are summed out."""
+        total = self._compiled.density.chain_total
+        if total is None:
+            return 0.0
+        self.at(self.load(Batch(batch.store, 1, dict(batch.values))))
+        return float(self._memory[self._compiled.layout.local[total]])
+
     def _new_chain(self, seed: int) -> Chain:
         return Chain(self._compiled.starter, self._environment, np.random.SeedSequence(seed))
 
@@ -79,12 +87,12 @@ class Surface:
     def load(self, batch: Batch) -> Numbers:
         """Gives the coordinates."""
         self._chain.load(batch, 0)
-        self._inverse(*self._arguments)
+        self._call(self._inverse)
         return np.nan_to_num(self._q, posinf=10, neginf=-10)
 
     def at(self, q: Numbers) -> Point:
         self._q[:] = q
-        height, gradient = self._density(*self._arguments), self._gradient.copy()
+        height, gradient = self._call(self._density), self._gradient.copy()
         if not math.isfinite(height + gradient.sum()):
             return Point(q, height if math.isfinite(height) else -math.inf, np.nan_to_num(gradient, posinf=0, neginf=0))
         return Point(q, height, gradient)

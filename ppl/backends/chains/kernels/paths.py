@@ -110,7 +110,7 @@ def _drawn(k: int, weights: Doubles, column: Doubles, is_tied: bool, in_logs: bo
 def _draw(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
     """Backward, from the filtered weights. `DRAWS` has a row of `PAIRS` uniforms for each step, which become states."""
     k, size, in_logs, is_tied = job[b.STATES], job[b.PAIRS], job[b.IS_IN_LOGS] != 0, job[b.IS_TIED] != 0
-    beliefs, draws, sums = b.result(job, b.BELIEFS, work), doubles_at(job[b.DRAWS]), shifted(work, job[b.VECTORS])
+    beliefs, draws, sums = b.result(job, b.BELIEFS, work), b.result(job, b.DRAWS, work), shifted(work, job[b.VECTORS])
     start, stop = b.steps_of(job, part)
     b.share_tables(state, job, work, not in_logs)
     for cell in range((stop - 1) * size, stop * size if stop > start else 0):

@@ -13,6 +13,7 @@ from ppl.backends.mcmc.hamiltonian.kernels import trajectories as k
 from ppl.backends.mcmc.hamiltonian.summing import Summed
 from ppl.backends.mcmc.hamiltonian.tuning import Tuning
 from ppl.backends.mcmc.kernels import frame
+from ppl.backends.mcmc.paths.embedding import Likelihood
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.mcmc.state import Layout, Room, work_of
 from ppl.backends.mcmc.steps import Field, Step
@@ -20,6 +21,7 @@ from ppl.compiler.program import Variable
 from ppl.errors import Intractable, counted, listing
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import gathered, parts_of, reading
+from ppl.factors.sequences import Chains
 from ppl.ir.arrays import Array
 from ppl.ir.terms import ZERO
 from ppl.native.statements import UNIT, Function, When
@@ -41,23 +43,32 @@ class Density:
         summed: Sequence[Summed],
         may_noncentre: bool,
         has_jacobians: bool = True,
+        chains: Chains | None = None,
     ) -> None:
         self.room = Room(layout, k.HEADER)
-        held = {factor.owner for each in summed for factor in each.factors}
+        taken = {*(factor for each in summed for factor in each.factors), *(chains.factors if chains else ())}
+        held = {factor.owner for factor in taken}
         self.coordinates = Coordinates(
             graph, self.room, nodes, [node for node in nodes if may_noncentre and node not in held]
         )
-        reads, taken = reading(graph, {node.stored for node in nodes}), {f for each in summed for f in each.factors}
+        reads = reading(graph, {node.stored for node in nodes})
         pieces = gathered(parts_of(graph, [factor for factor in graph.factors if factor not in taken], reads))
         pieces += [each.piece for each in summed]
         assignments = [*self.coordinates.assignments, *derivations(graph, layout)]
         if not has_jacobians:
             assignments = [each._replace(log_jacobian=ZERO) for each in assignments]
-        self.gradient = Gradient(graph, self.room, self.coordinates.q, assignments, pieces)
+        along = chains and Likelihood(graph, self.room, chains)
+        self.chain_total: Array | None = along.total.value if along else None
+        weighted = [along.blocks.own, along.blocks.tie] if along else []
+        self.gradient = gradient = Gradient(graph, self.room, self.coordinates.q, assignments, pieces, weighted)
+        backward = [*(along.passes(graph, gradient.between) if along else ()), *gradient.backward]
         self.inverse = Function(self.coordinates.inverse)
-        self.function = Function([*self.gradient.forward, When(UNIT > 0, self.gradient.backward)], self.gradient.total)
+        self.function = Function(
+            [*gradient.forward, When(UNIT > 0, backward)], gradient.total + (along.total if along else 0)
+        )
         self.work = sum(len(piece.points) * work_of(piece.term, graph.store) for piece in pieces) / 2
         self.work += layout.refresh_work({node.stored for node in nodes}) + self.coordinates.count
+        self.work += along.work if along else 0
 
 
 def nuts_step(density: Density, nodes: Sequence[Variable], is_alone: bool, settings: Settings) -> Step:

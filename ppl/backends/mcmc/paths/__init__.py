@@ -1,0 +1,1 @@
+"""Hidden chains inside a sampler: drawn whole, or summed out."""

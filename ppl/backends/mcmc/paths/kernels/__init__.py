@@ -1,0 +1,1 @@
+"""The step that draws whole paths."""
