@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Of a network that is drawn without being asked for.
 _MOST_NODES = 250
-_KINDS = ("auto", "density", "intervals", "trace", "rank", "autocorrelation", "sequence", "grid", "network")
+_KINDS = ("auto", "density", "intervals", "trace", "rank", "autocorrelation", "sequence", "grid", "largest", "network")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

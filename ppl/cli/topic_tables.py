@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from ppl.results.summary import show_table
 from ppl.topics import Corpus, Score, Topics, Trends
 from ppl.topics.result import Neighbour
 
-_LARGEST, _FIRST_WORDS = 3, 8
+_LARGEST, _WORDS = 3, 8
 
 
 def _about(topics: Topics) -> Row:
@@ -115,10 +116,10 @@ class Similar(NamedTuple):
     def text(self, most_rows: int | None) -> str:
         corpus = self.topics.corpus
         rows = [
-            [str(at), f"{similarity:.3f}", " ".join(map(str, corpus[at][:_FIRST_WORDS]))]
+            [str(at), f"{similarity:.3f}", " ".join(str(word) for word, _ in Counter(corpus[at]).most_common(_WORDS))]
             for at, similarity in self.neighbours
         ]
-        return show_table(["document", "similarity", "first words"], rows, left=3)
+        return show_table(["document", "similarity", "commonest words"], rows, left=3)
 
     def facts(self) -> Any:
         return {"similar": list(self.rows())}

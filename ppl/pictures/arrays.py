@@ -49,6 +49,14 @@ def intervals(names: Sequence[str], spread: Spread, axes: Any) -> None:
     axes.set_axisbelow(True)
 
 
+def ranking(labels: Sequence[Any], values: Numbers, axes: Any) -> None:
+    """Bars from the top down, such as a topic's likeliest words."""
+    axes.barh(range(len(labels)), values, color=ACCENT)
+    axes.set_yticks(range(len(labels)), [legible(label, 20) for label in labels])
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.locator_params(axis="x", nbins=3)
+
+
 def _commonest(marginal: Marginal) -> tuple[Numbers, list[Any]]:
     """With the rarest values as one, if there are too many to tell apart by colour."""
     probs, states = marginal.table[0], marginal.states

@@ -25,8 +25,8 @@ _OF_ELEMENTS = {
     "rank": elements.rank,
     "autocorrelation": elements.autocorrelation,
 }
-KINDS = ("auto", *_OF_ELEMENTS, "intervals", "sequence", "grid")
-_MOST_PANELS, _MOST_WIDE_PANELS, _MOST_ROWS, _FEW_ROWS = 24, 8, 100, 20
+KINDS = ("auto", *_OF_ELEMENTS, "intervals", "sequence", "grid", "largest")
+_MOST_PANELS, _MOST_WIDE_PANELS, _MOST_ROWS, _FEW_ROWS, _LARGEST = 24, 8, 100, 20, 10
 
 
 class Subject(NamedTuple):
@@ -86,6 +86,9 @@ def _objection(subject: Subject, kind: str) -> ModelError | None:
     found, rank = marginal.estimates, len(marginal.value.axes)
     if kind == "grid" and (rank != 2 or _is_ragged(subject)):
         return ModelError(f"a grid needs two axes that are not ragged, which `{name}` lacks", help=_part_of(name, rank))
+    if kind == "largest" and (rank not in (1, 2) or _is_ragged(subject) or not marginal.is_numeric):
+        message = f"the largest means need one or two plain axes of numbers, which `{name}` lacks"
+        return ModelError(message, help=_part_of(name, rank))
     if kind == "sequence" and rank not in (1, 2):
         return ModelError(f"a sequence needs one axis or two, but `{name}` has {rank}", help=_part_of(name, rank))
     # Draws made on demand are independent, so they give a density but say nothing of how a run went.
@@ -104,9 +107,11 @@ def _natural_kind(subject: Subject) -> str:
     axes = marginal.value.axes
     if not axes:
         return "intervals" if _objection(subject, "density") else "density"
+    steps = () if axes[-1].is_ragged else marginal.store.members(axes[-1].domain)
+    are_names = any(isinstance(step, str) and not any(map(str.isdigit, step)) for step in steps[-1:])
+    if are_names and len(steps) > _MOST_ROWS and not (arrays.has_states(marginal) or _objection(subject, "largest")):
+        return "largest"
     if len(axes) == 1:
-        steps = marginal.store.members(axes[0].domain)
-        are_names = isinstance(steps[0], str) and not steps[0][:1].isdigit()
         return "intervals" if count <= _FEW_ROWS or are_names else "sequence"
     if len(axes) == 2 and _is_ragged(subject):
         return "sequence"
@@ -156,6 +161,8 @@ class _Page:
             for at, name in enumerate(subject.names(addresses) if addresses.size else ()):
                 element = elements.Element(name, subject.part(addresses[at : at + 1]))
                 self.small.append(Panel(name, partial(_OF_ELEMENTS[kind], element)))
+        elif kind == "largest":
+            self.small += self._largest(subject, _MOST_PANELS - len(self.small))
         elif len(self.wide) >= _MOST_WIDE_PANELS:
             self.left_out += subject.addresses.size
         elif kind == "grid":
@@ -170,6 +177,17 @@ class _Page:
             else:
                 draw, lines = partial(arrays.intervals, names, arrays.spread_of(part)), len(names)
             self.wide.append(Panel(subject.title, draw, True, 1 + 0.18 * lines))
+
+    def _largest(self, subject: Subject, room: int) -> Iterator[Panel]:
+        store, axes = subject.marginal.store, subject.marginal.value.axes
+        labels = store.members(axes[-1].domain)
+        rows = subject.marginal.flat_moments[0].reshape(-1, len(labels))
+        self.left_out += rows[room:].size
+        for at, row in enumerate(rows[:room]):
+            order = np.argsort(-row, kind="stable")[:_LARGEST]
+            subscript = f"[{show_label(store.members(axes[0].domain)[at])}]" if len(axes) == 2 else ""
+            draw = partial(arrays.ranking, [labels[place] for place in order], row[order])
+            yield Panel(f"{subject.title}{subscript}: largest means", draw)
 
     def _sequences(self, subject: Subject, room: int) -> Iterator[Panel]:
         """Of two axes, the steps run along a ragged one, or else along the longer."""

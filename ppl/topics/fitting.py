@@ -14,7 +14,7 @@ from ppl.errors import ModelError, within_limits
 from ppl.model import Model, load
 from ppl.questions.asking import Call
 from ppl.results.summary import footer
-from ppl.topics.lessons import lessons_of, run
+from ppl.topics.lessons import lessons_of, run, unused_outcomes
 from ppl.topics.mixture import topics_of
 from ppl.topics.result import Topics
 
@@ -47,6 +47,9 @@ def fit(
         call = replace(call, data=[sources, Overrides(estimate.params)])
         notes, converged = [estimate.headline()], estimate.converged
     found = run(model, corpus, call)
+    notes += [
+        f"the corpus has no column `{name}`, so that node did not shape the topics" for name in unused_outcomes(found)
+    ]
     modes, assignment = found.posterior.modes, found.assignment
     # One chain has no others to be compared with.
     stability = modes.stability.get(assignment) if modes and assignment and len(modes.log_joint) > 1 else None

@@ -14,8 +14,10 @@ from ppl.data.corpora.binding import as_data, columns_for, roles_for
 from ppl.data.corpora.corpus import Corpus
 from ppl.data.corpora.roles import Roles
 from ppl.data.domains import OpenDomain
+from ppl.data.sources import Supplied
 from ppl.data.tables import name_for
 from ppl.errors import DataError, listing
+from ppl.ir.arrays import Given
 from ppl.ir.labels import show_label
 from ppl.model import Model
 from ppl.questions.asking import Call, Question
@@ -45,6 +47,7 @@ class Run(NamedTuple):
 
 def run(model: Model, corpus: Corpus, call: Call, awaited: frozenset[str] = frozenset()) -> Run:
     """`call.data` has the corpus in it. A model whose topics cannot be read is refused before any time is spent."""
+    _require_columns(model.compilations.plain.program, corpus, call)
     question = Question(model.compilations, call, awaited=awaited)
     store = question.graph.store
     roles = roles_for(corpus, store.program)
@@ -54,6 +57,26 @@ def run(model: Model, corpus: Corpus, call: Call, awaited: frozenset[str] = froz
     posterior = question.infer(None)
     tables = tabulate(mixture, contexts, posterior, corpus, len(labels))
     return Run(posterior, roles, tables, labels, mixture.assignment.name if mixture.assignment else None)
+
+
+def _require_columns(program: Program, corpus: Corpus, call: Call) -> None:
+    roles, given = roles_for(corpus, program), Supplied(program, call.data, call.ignore_unknown).entries
+    for name, variable in program.variables.items():
+        source = variable.array and variable.array.source
+        has_default = variable.default is not None or (isinstance(source, Given) and source.default is not None)
+        if variable.role == "data" and not (name in given or has_default or roles.is_shared(variable)):
+            cure = f'name the column that holds it, with `columns={{"{name}": HEADER}}` or `--column {name}=HEADER`'
+            raise DataError(f"the model needs {variable}, but the documents have no such column", variable.span, cure)
+
+
+def unused_outcomes(found: Run) -> list[str]:
+    """Nodes such as a rating, which would have shaped the topics if the corpus had had their columns."""
+    store = found.posterior.answer.graph.store
+    program, nodes = store.program, store.program.nodes
+    arrays = (array for group in program.node_groups for array in group)
+    parents = {parent for array in arrays for parent in program.parents_of(array)}
+    leaves = (node for node in nodes if node.stored not in parents and found.roles.is_for_documents(node))
+    return [node.name for node in leaves if store.hidden(node.stored).all()]
 
 
 def lessons_of(found: Run, corpus: Corpus, method: str) -> Lessons:

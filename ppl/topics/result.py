@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,10 @@ from ppl.results.posterior import Posterior
 from ppl.results.summary import footer, show_table
 from ppl.topics.lessons import Lessons, run_again
 from ppl.topics.tables import Tables
-from ppl.topics.trends import Trends, trends_of
+from ppl.topics.trends import MOST_PANELS, Trends, trends_of
+
+if TYPE_CHECKING:
+    from ppl.pictures.chart import Chart
 
 
 class Score(NamedTuple):
@@ -126,7 +129,7 @@ class Topics:
             raise DataError("there are no new documents")
         kinds = {isinstance(word, str) for each in (whole_corpus, self.corpus) for word in each.vocabulary[:1]}
         if len(kinds) > 1:
-            cure = "read both corpora with a `vocabulary`"
+            cure = "give the words of the numbered one, with `vocabulary=` or `--vocab`"
             raise DataError("one corpus has words, but the other has only their numbers", help=cure)
         corpus = whole_corpus.in_vocabulary(self.corpus.vocabulary)
         return replace(corpus, tokeniser=self.corpus.tokeniser), whole_corpus.lengths - corpus.lengths
@@ -186,6 +189,20 @@ class Topics:
         name = by if isinstance(by, str) else "period"
         masses = self.tables.shares * self.corpus.lengths[:, None]
         return trends_of(name, self.corpus.periods(by, every), masses, self.labels, self.top_words(4))
+
+    def plot(self, n: int = 10) -> Chart:
+        """The `n` likeliest words of each topic, or of the largest topics if there are many."""
+        from ppl.pictures.arrays import ranking
+        from ppl.pictures.chart import Chart, Panel
+
+        (order, chances), sizes, panels = self.ranked(n, {}), self.sizes, []
+        for at in sorted(np.argsort(-sizes, kind="stable")[:MOST_PANELS].tolist()):
+            draw = partial(ranking, [self.corpus.vocabulary[code] for code in order[at]], chances[at])
+            panels.append(
+                Panel(f"{self.labels[at]}: {sizes[at]:.1%} of the words", draw, height=0.6 + 0.15 * order.shape[1])
+            )
+        rest = len(self.labels) - len(panels)
+        return Chart(panels, [f"not shown: {counted(rest, 'smaller topic')}"] * bool(rest))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """All but `posterior`, for `ppl.topics.load`. The name ends in `.topics`."""

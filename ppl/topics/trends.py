@@ -19,7 +19,7 @@ from ppl.results.summary import show_table
 if TYPE_CHECKING:
     from ppl.pictures.chart import Chart
 
-_MOST_PANELS = 24
+MOST_PANELS = 24
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +44,7 @@ class Trends:
         from ppl.pictures.chart import Chart, Panel
 
         if topics is None:
-            largest = np.argsort(-(self.tokens @ self.shares), kind="stable")[:_MOST_PANELS]
+            largest = np.argsort(-(self.tokens @ self.shares), kind="stable")[:MOST_PANELS]
             places = sorted(largest.tolist(), key=lambda at: self.shares[:, at].argmax())
         else:
             places = [self._place(each) for each in (topics if is_nested(topics) else [topics])]

@@ -123,6 +123,13 @@ def test_a_grid_is_an_image():
     assert np.asarray(image) == pytest.approx(posterior["s"].probs[..., 1])
 
 
+def test_a_long_axis_of_names_shows_its_largest():
+    names = [a + b for a in "abcdefghijkl" for b in "abcdefghijkl"]
+    posterior = ppl.parse("data m[V]; node x[V] ~ Normal(m, 1)").infer({"V": names, "m": np.arange(144)})
+    (axes,) = ppl.plot(posterior).figure.axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == names[:-11:-1]
+
+
 def test_exact_intervals_and_densities():
     posterior = ppl.parse("node x ~ Normal(3, 2); node y[2] ~ Normal(x, 1.5)").infer()
     density, intervals = ppl.plot(posterior).figure.axes

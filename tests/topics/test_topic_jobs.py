@@ -185,6 +185,20 @@ def test_a_word_that_depends_on_its_neighbour_is_refused():
         fit(CORPUS, ppl.parse(text))
 
 
+def test_a_missing_column_is_named():
+    with pytest.raises(ppl.DataError, match="needs `author`, but the documents have no such column"):
+        fit(CORPUS, "author_topic")
+    rated = ppl.parse(CLASSES.to_pgm() + "plate d in D { node liked[d] ~ Bernoulli(0.2 + 0.5 * c[d]) }")
+    assert "no column `liked`" in repr(fit(CORPUS, rated))
+    assert "no column" not in repr(fit(CORPUS.with_columns(liked=[1, 0, None, 1]), rated))
+
+
+def test_top_words_are_drawn(classes):
+    axes = classes.plot(2).figure.axes[1]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["eel", "cod"]
+    assert [bar.get_width() for bar in axes.patches] == pytest.approx([0.6, 0.2])
+
+
 def test_saved_topics_answer_as_before(classes):
     again = load(classes.save("kept.topics"))
     assert repr(again) == repr(classes)
@@ -201,10 +215,13 @@ def sample_of(name):
     return read(data.pop("w"), columns=data), inputs
 
 
-@pytest.mark.parametrize("name", [*MODELS[:3], *(pytest.param(name, marks=pytest.mark.slow) for name in MODELS[3:])])
-def test_library_models_recover_the_planted_topics(name):
+@pytest.mark.parametrize(
+    "name", [name if name == "naive_bayes" else pytest.param(name, marks=pytest.mark.slow) for name in MODELS]
+)
+@pytest.mark.parametrize("method", ["auto", pytest.param("variational", marks=pytest.mark.slow)])
+def test_library_models_recover_the_planted_topics(name, method):
     corpus, inputs = sample_of(name)
-    topics = fit(corpus, name, data=inputs, seed=1)
+    topics = fit(corpus, name, data=inputs, method=method, seed=1)
     money, rivers, music = ([theme < set(words) for words in topics.top_words(6)].index(True) for theme in THEMES)
     assert {money, rivers, music} == {0, 1, 2}
     columns = {"author": ["ada", "ben", "zed"], "period": [1, 2, 3]}
@@ -266,5 +283,5 @@ def test_the_command_loses_no_input(command):
     for name in ("c.csv", "v.txt"):
         assert "would overwrite" in command("--out", name, status=1)
     assert (Path("c.csv").read_text(), Path("v.txt").read_text()) == before
-    assert "name it with `--by`" in command("--plot", "t.png", status=1)
+    assert "name it with `--by`" in command("--show", "trends", status=1)
     assert "did you mean `date`" in command("--by", "dates", status=1)

@@ -57,7 +57,7 @@ def add_command(chooser: Any) -> None:
     add("-n", "--top", type=int, default=10, metavar="N", help="how many words or documents to list (default 10)")
     add("--by", metavar="COLUMN", help="the dates, numbers or groups for trends; it also gives a model's `period`")
     add("--every", metavar="SPAN", help="the length of a period: a number, of years for dates, or `month`")
-    add("--plot", metavar="FILE", help="draw the trends in a .svg, .png or .pdf file")
+    add("--plot", metavar="FILE", help="draw the top words, or with --by the trends, in a .svg, .png or .pdf file")
     add("--all", action="store_true", help="show every row")
     add("--json", action="store_true", help="write JSON instead of tables")
     add("--out", metavar="FILE", help="write to this .json, .csv or .txt file")
@@ -69,7 +69,7 @@ def _check(options: Namespace) -> None:
     from ppl.topics.storage import checked_path
 
     whole("--top", options.top)
-    for flag, is_given in (("--plot", options.plot), ("--every", options.every), ("trends", options.show == "trends")):
+    for flag, is_given in (("--every", options.every), ("trends", options.show == "trends")):
         if is_given and not options.by:
             raise ppl.Error(f"`{flag}` needs a column of dates, numbers or groups", help="name it with `--by`")
     if options.unseen and (options.like or options.score or options.hold_out):
@@ -164,7 +164,7 @@ def topics(options: Namespace) -> None:
         found.save(options.save)
     if options.unseen:
         found = found.infer(other, **running)
-    trends = found.trends(options.by, _every(options)) if options.plot or options.show == "trends" else None
+    trends = found.trends(options.by, _every(options)) if options.by else None
     result: output.Result
     if like is not None:
         result = tables.Similar(found, found.similar(like, options.top, **running))
@@ -180,7 +180,7 @@ def topics(options: Namespace) -> None:
     else:
         result = tables.Words(found, options.top)
     output.write(options, result)
-    if trends and options.plot:
-        trends.plot().save(options.plot)
+    if options.plot:
+        (trends.plot() if trends else found.plot(options.top)).save(options.plot)
     if not found.converged:
         print("warning: the run did not pass its checks", file=sys.stderr)
