@@ -62,7 +62,8 @@ def _estimator(job: Job) -> Estimator:
                 cure = did_you_mean(option, known, f"for this model the options are {listing(known, 20)}")
                 raise ModelError(f"`fit` has no option `{option}`", help=cure)
             return estimator
-    raise ModelError("the model has no `param`, so there is nothing to fit", help="declare what to estimate as `param`")
+    cure = "declare what to estimate as `param`; a directed network's own tables are fitted to a table of cases"
+    raise ModelError("the model has no `param`, so there is nothing to fit", help=cure)
 
 
 def _starts(estimator: Estimator, restarts: int | None, seed: int | None) -> list[Values]:

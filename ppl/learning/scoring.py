@@ -91,9 +91,13 @@ def _of_completed_rows(job: Job, cases: Cases) -> Numbers | None:
 
 
 def _of_field(job: Job) -> Numbers:
-    question = question_of(job, {}) if has_finite_columns(job.cases) else None
-    if question is None or (graph := field_graph(question, job.cases)) is None:
-        raise Intractable("a model with factors is scored only where they, and any columns, are over finite nodes")
+    if (cases := job.cases) and not has_finite_columns(cases):
+        # Each row has its own tables, and its own total.
+        calls = (replace(job.call, data=cases.data_for(row), ignore_unknown=True) for row in range(len(cases)))
+        return np.concatenate([_of_field(Job(job.compilations, call)) for call in calls])
+    question = question_of(job, {})
+    if (graph := field_graph(question, job.cases)) is None:
+        raise Intractable("a model with factors is scored only where they are over finite nodes")
     field = Field(question, graph, job.cases, lambda term: False)
     try:
         log_total, _ = field.whole()(field.logs)

@@ -137,7 +137,7 @@ def drawn_grid(side, coupling, rng):
     return s
 
 
-@pytest.mark.parametrize("missing", [0, 0.1])
+@pytest.mark.parametrize("missing", [0, pytest.param(0.1, marks=pytest.mark.slow)])
 def test_a_large_grid_falls_back_on_pseudo_likelihood(missing):
     rng = np.random.default_rng(0)
     grid = np.where(rng.random((48, 48)) < missing, np.nan, drawn_grid(48, 0.3, rng))
@@ -181,3 +181,21 @@ def test_a_parameter_that_the_data_cannot_settle_is_named():
     table = {"a": [1, 0, 0], "b": [0, 1, 1]}
     assert "does not change with `w`" in model.fit(table, method="pseudo-likelihood").notes[-1]
     assert model.fit(table).params["w"] == pytest.approx(-np.log(2), abs=1e-5)
+
+
+def test_inputs_may_differ_from_row_to_row():
+    model = ppl.parse("data x\nparam w\nparam tie\nnode a: bool\nnode b: bool\nfactor exp(w * x * a + tie * a * b)")
+    rng = np.random.default_rng(0)
+    x, a, b = rng.normal(size=30), rng.random(30) < 0.6, rng.random(30) < 0.7
+
+    def by_row(p):
+        return p[0] * x * a + p[1] * a * b - np.log(2 + np.exp(p[0] * x) * (1 + np.exp(p[1])))
+
+    best, fit = best_of(lambda p: by_row(p).sum(), 2)[0], model.fit({"x": x, "a": a, "b": b})
+    assert [fit.params["w"], fit.params["tie"]] == pytest.approx(best, abs=1e-5)
+    assert fit.model.score({"x": x, "a": a, "b": b}).by_row == pytest.approx(by_row(best), abs=1e-4)
+
+
+def test_a_continuous_field_is_refused():
+    with pytest.raises(ppl.Intractable, match="cannot be fitted"):
+        ppl.parse("param w: positive\nnode x ~ Normal(0, 1)\nfactor exp(-w * x * x)").fit({"x": [0.1, 0.5]})

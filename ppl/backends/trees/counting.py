@@ -10,6 +10,7 @@ import numpy as np
 from ppl.backends.trees.planning import Asked, every_table, search, tree_for
 from ppl.backends.trees.running import Run
 from ppl.backends.trees.workers import Route, Worker
+from ppl.errors import Intractable
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import UNKNOWN, Potentials, Structure
 from ppl.threads import in_threads
@@ -74,7 +75,10 @@ class TreeCounter:
         for row in np.flatnonzero(np.isnan(totals)).tolist():
             evidence = self._evidence.copy()
             evidence[self._columns] = self._rows[row]
-            tree = tree_for(structure, evidence, self._asked, most_bytes=self._most_bytes)
+            try:
+                tree = tree_for(structure, evidence, self._asked, most_bytes=self._most_bytes)
+            except Intractable as refusal:
+                raise Intractable(f"what the data leaves open cannot be summed out: {refusal.message}") from None
             run = Run(tree, potentials, evidence, self._threads)
             totals[row] = run.log_total
             counts[0] += weights[row] * run.results

@@ -22,6 +22,7 @@ from ppl.ir.operations import Numbers
 from ppl.ir.terms import Term
 from ppl.learning.ascent import Ascent, ascend
 from ppl.learning.coordinates import Coordinates
+from ppl.learning.em.freeing import params_of
 from ppl.learning.fields.field import Field, every_case, field_graph
 from ppl.learning.fields.likelihoods import METHODS, likelihood_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
@@ -30,6 +31,7 @@ from ppl.learning.tables.layout import has_finite_columns, placeholders, questio
 from ppl.learning.tables.tally import Tally, require_possible
 from ppl.networks.structure import joined
 from ppl.questions.asking import Question
+from ppl.questions.plating import plated_cases
 
 _RESTARTS = 5
 # How far a start is moved from 0, where hidden sites are alike and a factor may be switched off.
@@ -41,9 +43,10 @@ _FLAT, _NO_SLOPE = 1e-6, 1e-9
 
 def estimator(job: Job) -> Estimator | None:
     program = job.compilations.plain.program
-    params = [each for each in program.variables.values() if each.role == "param"]
-    if not params or all(factor.owner for factor in program.body.factors) or not has_finite_columns(job.cases):
+    if not params_of(program) or all(factor.owner for factor in program.body.factors):
         return None
+    job = job if has_finite_columns(job.cases) else _as_one_instance(job)
+    params = params_of(program := job.compilations.plain.program)
     store, priors = (
         Store(Supplied(program, job.call.data, job.call.ignore_unknown), derive_fixed),
         priors_of(job.compilations),
@@ -54,8 +57,20 @@ def estimator(job: Job) -> Estimator | None:
     question = question_of(job, placeholders(store, {each: middle[each.name] for each in blank}))
     graph = field_graph(question, job.cases)
     if graph is None:
-        return None
+        span = next(factor.span for factor in program.body.factors if factor.owner is None)
+        cure = "the total over all nodes must be worked out, which needs them to be finite"
+        raise Intractable("a model with this factor cannot be fitted", span, cure)
     return FieldEstimator(job, question, graph, coordinates, priors, blank)
+
+
+def _as_one_instance(job: Job) -> Job:
+    """Where inputs or continuous nodes have columns, each row has tables of its own."""
+    assert job.cases is not None
+    plated = plated_cases(job.compilations, job.cases, job.call) if job.weights is None else None
+    if plated is None:
+        message = "the rows of a model with factors cannot have their own sizes, nor both weights and inputs"
+        raise Intractable(message, help="repeat the rows instead, or write the model with a plate over them")
+    return Job(*plated)
 
 
 def _has_no_default(param: Variable) -> bool:
@@ -86,7 +101,7 @@ class FieldEstimator(Estimator):
             blank,
             graph.store,
         )
-        self.params = [each for each in graph.program.variables.values() if each.role == "param"]
+        self.params = params_of(graph.program)
         checks = [~check.guard | check.holds for check in graph.program.body.checks]
         terms = [*(factor.term for factor in graph.factors), *checks]
         terms += [factor_of_prior(param, priors[param.name])[1] for param in self.params if param.name in priors]
@@ -95,7 +110,8 @@ class FieldEstimator(Estimator):
         self._is_open = np.isnan(field.logs)
         self._conditions = list(self._varying_checks(checks))
         given = Tally(field.structure, field.observed, job.weights, field.budget)
-        self._require_possible(given)
+        logs = np.where(self._is_open, 0, field.logs)
+        require_possible(given, given.expected(logs)[0], logs, job)
         self._likelihood, self.is_exact, self._note = likelihood_of(field, given, job)
         self.method = "exact likelihood" if self.is_exact else "pseudo-likelihood"
         # The gaps of a single grid are no hidden layer, whose units could trade places.
@@ -103,13 +119,6 @@ class FieldEstimator(Estimator):
         self._has_hidden = any(each.any() if job.cases else each.size and each.all() for each in is_hidden)
         self._mean_weight = given.mean_weight
         self.restarts = _RESTARTS if self._has_hidden else 1
-
-    def _require_possible(self, given: Tally) -> None:
-        logs = np.where(self._is_open, 0, self._field.logs)
-        try:
-            require_possible(given, given.expected(logs)[0], logs, self._job)
-        except Intractable as refusal:
-            raise Intractable(f"the nodes that the data leaves open cannot be summed out: {refusal.message}") from None
 
     def _varying_checks(self, conditions: list[Term]) -> Iterator[tuple[Term, Layout]]:
         """Such as that a potential is not negative."""

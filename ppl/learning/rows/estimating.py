@@ -30,7 +30,7 @@ from ppl.questions.plating import plated_cases
 _MOST_CELLS = 1 << 26
 # A copy with less than this share of its row is left out of the M-step.
 _LEAST_SHARE = 1e-13
-_M_STEPS = 3
+_M_STEPS, _ROUGH_STEPS, _MOST_RESTARTS = 3, 25, 6
 
 
 def estimator(job: Job) -> Estimator | None:
@@ -55,9 +55,8 @@ class Completing(Estimator):
         self._weights = np.ones(len(cases)) if job.weights is None else job.weights
         self._rough = self._general(np.arange(len(cases)), _borrowed(graph), None)
         self.params, self.store = twins.params, twins.store
-        self.restarts = (
-            self._rough.restarts if any(graph.store.hidden(each.stored).all() for each in twins.hidden) else 1
-        )
+        hidden = (graph.store.hidden(graph.program.variables[node.name].stored) for node in twins.hidden)
+        self.restarts = min(self._rough.restarts, _MOST_RESTARTS) if any(mask.all() for mask in hidden) else 1
 
     def _general(self, rows: Numbers, values: dict[Array, Numbers], weights: Numbers | None) -> Estimator:
         """For these rows of the table, with these values for some nodes."""
@@ -78,7 +77,7 @@ class Completing(Estimator):
 
     def start(self, given: Values, rng: np.random.Generator) -> Values:
         start = self._rough.start(given, rng)
-        return start if len(given) == len(self.params) else self._rough.run(start, Limits(_M_STEPS, 0)).values
+        return start if len(given) == len(self.params) else self._rough.run(start, Limits(_ROUGH_STEPS, 1e-3)).values
 
     def _expect(self, values: Values) -> tuple[float, Estimator]:
         """The log likelihood, and the estimator for the completed table."""
