@@ -43,7 +43,9 @@ from ppl.results.labels.modes import drift_of
 _BURN_IN, _BETWEEN = 50, 10
 # A small model takes as many draws of its counts for each update as this work allows.
 _WORK, _MOST_DRAWS = 1e6, 30
-_FEWEST_ITERATIONS, _UPDATES = 40, 3
+# A run may rest for long before it finds a better mode, so it goes on for this much work, within these bounds.
+_FIRST_WORK, _FEWEST_ITERATIONS = 2e8, (40, 200)
+_UPDATES = 2
 _MOST_LOG_DRIFT = 0.05
 _USUAL_START, _LEAST, _MOST = 0.1, 1e-10, 1e10
 
@@ -128,6 +130,8 @@ class ConcentrationEstimator(Estimator):
         )
         self.params, self.store, self.is_exact = params, collapse.graph.store, not collapse.labels
         self.method = "exact likelihood of counts" if self.is_exact else "stochastic EM"
+        # Each run may find another mode of the labels.
+        self.restarts, self._seeds = 1 if self.is_exact else 3, np.random.default_rng(question.call.seed or 0)
         self._bound = {param.name: self.store.values(param.stored) for param in params}
 
     def given(self) -> Values:
@@ -239,7 +243,7 @@ class ConcentrationEstimator(Estimator):
         settings = Settings(chains=1)
         sampler = CollapsedSampler(self._collapse, settings, keeps_all=False)
         run = ModeRun(
-            sampler, replace(self._question.request(None), seed=self._question.call.seed or 0), settings, None
+            sampler, replace(self._question.request(None), seed=int(self._seeds.integers(1 << 62))), settings, None
         )
         (chain,), count = run.chains, int(np.clip(_WORK / (_BETWEEN * sampler.work), 1, _MOST_DRAWS))
 
@@ -254,6 +258,7 @@ class ConcentrationEstimator(Estimator):
         run.begin(_BURN_IN * bool(self._collapse.rest), _BURN_IN + limits.max_iter * count * _BETWEEN)
         adopt(start)
         run.sweep(_BURN_IN)
+        fewest = np.clip(_FIRST_WORK / (count * _BETWEEN * sampler.work), *_FEWEST_ITERATIONS)
         path, trace, has_settled = [start], list[float](), False
         while True:
             draws, heights = [], []
@@ -267,7 +272,7 @@ class ConcentrationEstimator(Estimator):
             found = self._height(path[-1], draws)
             log_joint = float(np.mean(heights)) + found.log_likelihood - self._height(self._bound, draws).log_likelihood
             trace.append(log_joint + found.log_prior)
-            has_settled = len(trace) >= _FEWEST_ITERATIONS and _has_settled(trace, path, run.draws_counted)
+            has_settled = len(trace) > fewest and _has_settled(trace, path, run.draws_counted)
             if has_settled or len(trace) > limits.max_iter:
                 break
             path.append(self._updated(path[-1], draws))

@@ -11,7 +11,6 @@ from ppl.ir.operations import Numbers
 from ppl.results.labels import kernels
 
 _FEWEST_POINTS = 8
-_STABLE = 0.9
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,7 @@ class Modes:
     def note(self) -> str:
         """To follow the description of a run."""
         for name, values in list(self.stability.items())[: int(len(self.log_joint) > 1)]:
-            count = f"{np.count_nonzero(values >= _STABLE):,} of the {values.size:,} values of `{name}`"
-            return f"; {count} are stable across chains (mean stability {values.mean():.2f})"
+            return f"; the stability of `{name}` across chains is {values.mean():.2f} (least {values.min():.2f})"
         return ""
 
 

@@ -29,7 +29,7 @@ _MOST_AVERAGED = 40
 _MOST_PROBABILITIES = 1 << 28
 
 
-class _Labels(Estimates):
+class LabelDraws(Estimates):
     """Their probabilities may take far more room than their draws, so they are made only when read."""
 
     def __init__(self, name: str, draws: Numbers, values: Numbers) -> None:
@@ -47,22 +47,25 @@ class _Labels(Estimates):
                 help="use its `draws`, or ask for part of it",
             )
         found, firsts = np.zeros(count * size), np.arange(count) * size - self._values[0]
-        for draw in self._draws[:, 0].T:
+        for draw in self._draws.reshape(count, -1).T:
             found[firsts + draw] += 1
-        found /= self._draws.shape[2]
+        found /= self._draws.shape[1] * self._draws.shape[2]
         self.probs = found.reshape(count, size)
         return self.probs
 
     def select(self, addresses: Numbers) -> Estimates:
-        return _Labels(self._name, self._draws[addresses], self._values)
+        return LabelDraws(self._name, self._draws[addresses], self._values)
 
 
 class ModeAnswer(Answer):
     exact = False
 
-    def __init__(self, collapse: Collapse, draws: Sequence[dict[Array, Numbers]], modes: Modes, seed: int) -> None:
+    def __init__(
+        self, collapse: Collapse, draws: Sequence[dict[Array, Numbers]], modes: Modes | None, seed: int, chains: int = 1
+    ) -> None:
         self.collapse, self.graph, self.modes, self._draws, self._seed = collapse, collapse.graph, modes, draws, seed
         self._tables = {table.node.stored: table for table in collapse.tables if table.node}
+        self._shape = chains, len(draws) // chains
         self._wholes: dict[Array, Estimates] = {}
 
     def estimate(self, quantity: Quantity) -> Estimates:
@@ -90,7 +93,9 @@ class ModeAnswer(Answer):
 
     def _of_table(self, array: Array) -> Estimates:
         table, node = self._tables[array], self.graph.program.variable_of[array]
-        numbers = np.unique(np.linspace(0, len(self._draws) - 1, _MOST_AVERAGED).round().astype(int))
+        numbers = np.unique(
+            np.linspace(0, len(self._draws) - 1, _MOST_AVERAGED if self._draws[0] else 1).round().astype(int)
+        )
         mean, square = np.zeros((2, self.graph.store.count(table.axes)))
         for number in numbers:
             posterior = self._posterior(table, number, self._one(number, self._nodes_in(table.cell)))
@@ -106,7 +111,7 @@ class ModeAnswer(Answer):
     def _drawn(self, name: str, value: Tensor) -> Estimates:
         draws = self._values(name, value)
         if value.domain and not value.domain.varies:
-            return _Labels(
+            return LabelDraws(
                 name,
                 draws if draws.dtype.kind in "iu" else draws.astype(np.int32),
                 np.arange(len(self.graph.store.members(value.domain))),
@@ -116,23 +121,25 @@ class ModeAnswer(Answer):
         return Estimates(probs, values, moments, draws)
 
     def _values(self, name: str, value: Tensor) -> Numbers:
-        """With shape (elements, 1, draws)."""
+        """With shape (elements, chains, draws)."""
         store, term, axes, arrays = self.graph.store, value.term, value.axes, self._nodes_in(value.term)
         node = self.graph.program.variable_of.get(arrays[0]) if len(arrays) == 1 else None
         if node and node.value is value and node.stored in self._draws[0] and node.stored not in self.graph.dropped:
-            return np.stack([draw[node.stored] for draw in self._draws]).T[:, None]
+            return np.stack([draw[node.stored] for draw in self._draws]).T.reshape(-1, *self._shape)
         self._require_room(store.count(axes) * len(self._draws), f"the draws of `{name}`")
         batches = (self._one(number, arrays) for number in range(len(self._draws)))
         if any(axis.is_ragged for axis in axes) or not axes:
             points = store.instances(axes)
-            return np.stack([batch.table(term, points)[:, 0] for batch in batches]).T[:, None]
+            return np.stack([batch.table(term, points)[:, 0] for batch in batches]).T.reshape(-1, *self._shape)
         # On a grid, a sum along one axis is worked out once for all of that axis.
         shape = store.shape(axes)
         grid = {
             DRAW: np.zeros(1, dtype=np.int64),
             **dict(zip((axis.over for axis in axes), np.indices(shape, sparse=True))),
         }
-        return np.stack([Points(batch.read, grid, shape).full(term).ravel() for batch in batches]).T[:, None]
+        return np.stack([Points(batch.read, grid, shape).full(term).ravel() for batch in batches]).T.reshape(
+            -1, *self._shape
+        )
 
     def _require_room(self, cells: int, what: str) -> None:
         if cells > MOST_DRAWS:
@@ -174,4 +181,4 @@ class ModeAnswer(Answer):
         return self._batch(rng.choice(len(self._draws), size, replace=size > len(self._draws)), size)
 
     def joint_draws(self) -> tuple[Batch, tuple[int, int]]:
-        return self._batch(range(len(self._draws)), len(self._draws)), (1, len(self._draws))
+        return self._batch(range(len(self._draws)), len(self._draws)), self._shape

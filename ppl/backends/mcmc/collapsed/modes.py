@@ -29,7 +29,7 @@ _MOST_WORK, _LEAST_BUDGET = 2e10, 3200
 MOST_DRIFT, _MOST_SCALAR_DRIFT = 0.02, 0.1
 _USUAL_DRAWS, _LABEL_BYTES, _OTHER_BYTES = 100, 1 << 26, 1 << 28
 # Short trajectories serve, since what they are conditioned on changes at every sweep.
-_DEEPEST = 4
+_DEEPEST = 3
 
 
 def sample_one_mode(sampler: CollapsedSampler, request: Request, settings: Settings) -> ModeAnswer:

@@ -8,19 +8,38 @@ from functools import cache
 import numpy as np
 
 from ppl.backends.mcmc import driver
+from ppl.backends.mcmc.collapsed.answer import ModeAnswer
 from ppl.backends.mcmc.collapsed.modes import sample_one_mode
 from ppl.backends.mcmc.collapsed.rewrite import Collapse
 from ppl.backends.mcmc.collapsed.sampler import CollapsedSampler
 from ppl.backends.mcmc.sampling import cost_of, lines_of
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Plan, Request
+from ppl.factors.forward import require_possible
 from ppl.results.posterior import Answer
+from ppl.results.verdict import LEAST_ESS
 
 # The budget in which the chains of a small mixture must come to agree.
 _TRIAL_WORK, _FEWEST_TRIAL_SWEEPS = 5e7, 4000
 
 
+def _closed_form(collapse: Collapse, request: Request, settings: Settings) -> Plan:
+    def run() -> Answer:
+        graph, count = collapse.graph, settings.draws or LEAST_ESS // settings.chains
+        for factor in collapse.others:
+            require_possible(graph, factor, np.arange(len(graph.instances(factor))))
+        seed = int(np.random.default_rng(request.seed).integers(1 << 62))
+        answer = ModeAnswer(collapse, [{}] * (settings.chains * count), None, seed, settings.chains)
+        answer.note = f"means and sds in closed form, and {settings.chains * count:,} independent draws on demand"
+        return answer
+
+    lines = [f"{table.node}: collapsed into counts, which give it in closed form" for table in collapse.tables]
+    return Plan(run, sum(collapse.graph.store.count(table.axes) for table in collapse.tables), lambda: lines)
+
+
 def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> Plan:
+    if collapse.is_closed_form:
+        return _closed_form(collapse, request, settings)
     graph, is_large = collapse.graph, collapse.has_many_modes
     sampler = cache(lambda keeps_all: CollapsedSampler(collapse, settings, keeps_all))
     first = sampler(not is_large)

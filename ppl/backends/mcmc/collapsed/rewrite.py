@@ -211,11 +211,17 @@ class Collapse:
         return any(self._picked(node) > (MANY_LABELS if self._is_open(node) else _VAST) for node in self._components)
 
     @property
+    def is_closed_form(self) -> bool:
+        """Whether every count and concentration is known, of tables so large that it pays not to draw them."""
+        cells = sum(self.graph.store.count(table.axes) for table in self.tables)
+        return not (self.labels or self.rest) and cells > _VAST
+
+    @property
     def is_worthwhile(self) -> bool:
         """The weights of a mixture alone are not, and nor is a chain that blocks draw better."""
         if not self.labels:
             unknowns = Unknowns(self.graph)
-            return any(not unknowns.is_known(table.cell) for table in self.tables)
+            return self.is_closed_form or any(not unknowns.is_known(table.cell) for table in self.tables)
         chains = self._label_arrays & self.graph.program.recursive_arrays
         is_read_otherwise = any(not chains.isdisjoint(factor.term.arrays) for factor in self.others)
         is_grouped = any(len(tokens.documents.axes) > 1 for tokens in self.tokens)
@@ -247,7 +253,11 @@ def collapse_of(graph: FactorGraph, settings: Settings, needs_labels: bool = Fal
     ):
         return None
     found, named = Collapse(pruned(graph), [name for name, _ in settings.steps]), dict(settings.steps)
-    if (needs_labels and not found.labels) or not found.is_sound or any(node.name in named for node in found.labels):
+    if (
+        (needs_labels and found.rest and not found.labels)
+        or not found.is_sound
+        or any(node.name in named for node in found.labels)
+    ):
         return None
     found.find_tokens()
     return found if found.is_worthwhile else None

@@ -19,10 +19,12 @@ from ppl.factors.conditionals import LogCount
 from ppl.factors.pieces import Unknowns
 from ppl.ir.arrays import Axis, Domain
 from ppl.ir.evaluate import Points
-from ppl.ir.formulas import weigh
+from ppl.ir.formulas import log, log_rising, weigh
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import ZERO, choose, const, index, load, substitute, total
+from ppl.ir.terms import FALSE, ONE, ZERO, choose, const, index, load, substitute, total
 from ppl.native.statements import OUT, Function, Put, Repeat, Statement, When
+
+_LEAST_PRODUCT = 1e-50
 
 
 def _separated(collapse: Collapse, factor: Factor) -> Iterator[Factor]:
@@ -67,27 +69,36 @@ def label_step(collapse: Collapse, layout: Layout, node: Variable, mask: Numbers
     ]
     others = [part._replace(terms=[without_markers(term, collapse.tables) for term in part.terms]) for part in parts]
 
+    low, high = map(int, graph.store.limits(node.stored))
+    count = high - low + 1
+    # Chances are multiplied together until they near underflow, which spares a logarithm for each.
+    product = load(OUT, product_at := layout.number(count))
+    folding = [Put(OUT, k, log(product), True), Put(OUT, product_at, ONE)]
+
     def for_each_draw(body: Callable[[Table, LogCount], Sequence[Statement]]) -> list[Statement]:
         nests = (within((*loops, *draw.loops), [When(draw.guard, body(table, draw))]) for loops, table, draw in found)
         return [statement for nest in nests for statement in nest]
 
     def weighed(table: Table, draw: LogCount) -> list[Statement]:
         """Each is counted before the next is predicted, since two may fall in one row."""
-        return [
-            Put(OUT, k, table.log_predictive(draw.address, draw.weight), True),
-            *table.adding(draw.address, draw.weight),
+        (part, whole), weight = table.predictive(draw.address), draw.weight
+        many = log_rising(part, weight) - log_rising(whole, weight) if table.node else weigh(weight, log(part))
+        once: list[Statement] = [
+            Put(OUT, product_at, product * (part / whole)),
+            When(product < _LEAST_PRODUCT, folding),
         ]
+        cases: list[tuple[Term, list[Statement]]]
+        cases = [(weight.equals(1), once), (~weight.equals(1), [Put(OUT, k, many, True)])]
+        return [*(When(test, body) for test, body in cases if test is not FALSE), *table.adding(draw.address, weight)]
 
     leaving = for_each_draw(lambda table, draw: table.adding(draw.address, -draw.weight))
     returning = for_each_draw(lambda table, draw: table.adding(draw.address, draw.weight))
-    low, high = map(int, graph.store.limits(node.stored))
-    count = high - low + 1
     trial: list[Statement] = [Put(node.stored, units.address, layout.number(low) + k), Put(OUT, k, summed(others))]
-    trial.append(When(load(OUT, k) > -np.inf, [*for_each_draw(weighed), *leaving]))
+    trial.append(When(load(OUT, k) > -np.inf, [folding[-1], *for_each_draw(weighed), folding[0], *leaving]))
     fields = {
         frame.PREPARE: Function([*leaving, Repeat(k, layout.number(count), trial)]),
         frame.DENSITY: Function(returning),
         frame.REFRESHES: True,
     }
     how = f"draw from its {count:,} values, given the counts"
-    return step_for(units, how, draws.draw_finite, fields=fields, scratch=count, work=2 * count)
+    return step_for(units, how, draws.draw_finite, fields=fields, scratch=count + 1, work=2 * count)

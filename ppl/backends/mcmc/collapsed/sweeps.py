@@ -154,7 +154,7 @@ class Sweep:
         self._hold(chain, arrays)
 
     def explore(self, chain: Chain) -> None:
-        """Finds topics as if both tables were collapsed, and all groups were one. The tables must then be loaded again."""
+        """Finds topics as if both tables were collapsed, and all groups were one. They must then be loaded again."""
         (record, arrays), tokens = chain.held[self], self.tokens
         before, groups = record.copy(), self.runs.first_rows.size
         for at, table, prior in zip((r.DOCUMENT_TABLE, r.WORD_TABLE), (tokens.documents, tokens.words), _USUAL_PRIORS):

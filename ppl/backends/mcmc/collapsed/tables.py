@@ -59,16 +59,15 @@ class Table:
         row = cast(address / self.width, "int")
         return row, address - row * self.width
 
-    def log_predictive(self, address: Term, weight: Term) -> Term:
-        """Of `weight` more draws of a cell."""
+    def predictive(self, address: Term) -> tuple[Term, Term]:
+        """The chance that the next draw is of this cell, as a part and a whole."""
         row, column = self.row_and_column(address)
         prior = load(self.prior, address if self.varies_by_row else column if self.prior.axes else ZERO)
         if not self.node:
-            return weigh(weight, log(prior))
+            return prior, ONE
         part = load(self.counts, address) + prior
         whole = load(self.totals, row) + load(self.mass, row if self.varies_by_row else ZERO)
-        is_single = weight.op == "const" and weight.value == 1
-        return log(part / whole) if is_single else log_rising(part, weight) - log_rising(whole, weight)
+        return part, whole
 
     def adding(self, address: Term, weight: Term) -> list[Statement]:
         return [
