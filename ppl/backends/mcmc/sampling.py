@@ -28,6 +28,7 @@ from ppl.compiler.program import Variable
 from ppl.distributions.family import MATRICES
 from ppl.errors import ModelError, did_you_mean
 from ppl.factors.graph import FactorGraph
+from ppl.factors.sequences import Chains
 from ppl.factors.squares import jointly_gaussian
 from ppl.factors.statistics import with_statistics
 from ppl.ir.arrays import Array
@@ -35,6 +36,8 @@ from ppl.ir.operations import Numbers
 from ppl.ir.reads import reads_of
 
 _NANOSECONDS_PER_OPERATION = 5
+# A shorter chain is not worth the kernels that suit a long one.
+_LONG_CHAIN = 200
 
 
 class Recipe(NamedTuple):
@@ -106,6 +109,10 @@ class Composition:
         first, last = self._hamiltonian()
         first += self._gaussian()
         discrete = [node for node in graph.latents if not node.is_continuous and node in self.left]
+        is_long = all(graph.store.count(node.axes) >= _LONG_CHAIN and node not in self.chosen for node in discrete)
+        if is_long and self.recipe.method != "mh" and self.settings.block == "auto":
+            first += self._paths(self._chains(discrete))
+            discrete = [node for node in discrete if node in self.left]
         joint = Joint([], np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
         if _may_be_tied(graph, discrete):
             joint = plan_joint_steps(Ground(graph, layout, discrete), self.settings.block == "zeros")
@@ -141,14 +148,35 @@ class Composition:
         may_sum = "summing" not in self.settings.without and self.recipe.method == "nuts"
         summed = [found for node in finite if may_sum and (found := summed_out(self.graph, node))]
         self.left = [node for node in self.left if all(node is not each.node for each in summed)]
-        density = Density(self.graph, self.layout, nodes, summed, "noncentring" not in self.settings.without)
+        chains = self._chains([node for node in finite if node in self.left]) if may_sum else None
+        density = Density(
+            self.graph, self.layout, nodes, summed, "noncentring" not in self.settings.without, chains=chains
+        )
         step = nuts_step(density, nodes, self.is_whole and not self.left, self.settings)
         draws = [
             replace(own, description=f"{each.node}: summed out, then drawn given the rest", is_closing=not self.left)
             for each in summed
             for own in self._own_steps(each.node)
         ]
+        draws += [replace(own, is_closing=not self.left) for own in self._paths(chains, is_summed=True)]
         return ([step, *draws], []) if self.left else ([step], draws)
+
+    def _chains(self, nodes: list[Variable]) -> Chains | None:
+        """Those that all these nodes form, which then need no other step."""
+        if not nodes or not _may_be_tied(self.graph, nodes):
+            return None
+        from ppl.backends.mcmc.paths.embedding import hidden_chains
+
+        chains = hidden_chains(self.graph, nodes)
+        self.left = [node for node in self.left if not chains or node not in nodes]
+        return chains
+
+    def _paths(self, chains: Chains | None, is_summed: bool = False) -> list[Step]:
+        if chains is None:
+            return []
+        from ppl.backends.mcmc.paths.embedding import path_step
+
+        return [path_step(self.graph, self.layout, chains, is_summed)]
 
     def _gaussian(self) -> list[Step]:
         if self.recipe.method == "mh" or "blocking" in self.settings.without:
