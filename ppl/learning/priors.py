@@ -46,7 +46,7 @@ _WORK, _MOST_DRAWS = 1e6, 30
 # A run may rest for long before it finds a better mode, so it goes on for this much work, within these bounds.
 _FIRST_WORK, _FEWEST_ITERATIONS = 2e8, (40, 200)
 _UPDATES = 2
-_MOST_LOG_DRIFT = 0.05
+_MOST_LOG_DRIFT, _NEXT_TO_NOTHING = 0.05, 1e-3
 _USUAL_START, _LEAST, _MOST = 0.1, 1e-10, 1e10
 
 
@@ -287,6 +287,9 @@ class ConcentrationEstimator(Estimator):
 def _has_settled(trace: Sequence[float], path: Sequence[Values], draws: float) -> bool:
     """Over the later half of the run, by quantities that have no labels: the log joint, and each parameter's total."""
     half = len(trace) // 2
-    rows = [np.array(trace[half:]), *(np.log([values[name].sum() for values in path[half:]]) for name in path[0])]
+    rows = [
+        np.array(trace[half:]),
+        *(np.log([values[name].sum() + _NEXT_TO_NOTHING for values in path[half:]]) for name in path[0]),
+    ]
     drift, noise = drift_of(np.array(rows))
     return bool((np.abs(drift) <= np.array([MOST_DRIFT * draws, *[_MOST_LOG_DRIFT] * len(path[0])]) + noise).all())

@@ -23,7 +23,7 @@ from ppl.ir.terms import Term, is_const, subterms
 MANY_LABELS = 1000
 # In draws that a label picks the rows for: too few to hold a chain in a mode, and enough to even if some are labelled.
 _FEW_DRAWS, _VAST = 50, 20_000
-_MOST_COUNTS = 256
+_MOST_COUNTS, _LONG_CHAIN = 256, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,21 +242,27 @@ def pruned(graph: FactorGraph) -> FactorGraph:
     return without_barren(graph) if is_open or not is_long or graph.store.intervened else graph
 
 
-def collapse_of(graph: FactorGraph, settings: Settings, needs_labels: bool = False) -> Collapse | None:
-    """None if the model is better sampled as it stands. One with no labels gains only if it cannot have NUTS."""
-    is_off = "collapsing" in settings.without or settings.scan != "sequential" or settings.block != "auto"
-    has_chances = any(node.support in ("simplex", "unit") for node in graph.latents)
-    is_mixed = len({node.is_continuous for node in graph.latents}) > 1
-    if is_off or not (
-        has_chances
-        or (is_mixed and any(graph.store.count(node.axes) > MANY_LABELS for node in graph.latents if node.domain))
-    ):
+def _is_left_to_others(found: Collapse) -> bool:
+    """Whether `auto` does better with NUTS, or with draws of whole chains."""
+    graph = found.graph
+    chains = (node for node in found.labels if node.stored in graph.program.recursive_arrays)
+    return bool(found.rest and not found.labels) or any(graph.store.count(node.axes) > _LONG_CHAIN for node in chains)
+
+
+def collapse_of(graph: FactorGraph, settings: Settings, is_auto: bool) -> Collapse | None:
+    """None if the model is better sampled as it stands."""
+    if "collapsing" in settings.without or settings.scan != "sequential" or settings.block != "auto":
         return None
-    found, named = Collapse(pruned(graph), [name for name, _ in settings.steps]), dict(settings.steps)
+    has_chances = any(node.support in ("simplex", "unit") for node in graph.latents)
+    has_many = any(graph.store.count(node.axes) > MANY_LABELS for node in graph.latents if node.domain)
+    if not (has_chances or (has_many and any(node.is_continuous for node in graph.latents))):
+        return None
+    named = dict(settings.steps)
+    found = Collapse(pruned(graph), list(named))
     if (
-        (needs_labels and found.rest and not found.labels)
-        or not found.is_sound
+        (is_auto and _is_left_to_others(found))
         or any(node.name in named for node in found.labels)
+        or not found.is_sound
     ):
         return None
     found.find_tokens()

@@ -21,7 +21,7 @@ from ppl.ir.arrays import Axis, Domain
 from ppl.ir.evaluate import Points
 from ppl.ir.formulas import log, log_rising, weigh
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import FALSE, ONE, ZERO, choose, const, index, load, substitute, total
+from ppl.ir.terms import FALSE, ONE, ZERO, Term, choose, const, index, load, substitute, total
 from ppl.native.statements import OUT, Function, Put, Repeat, Statement, When
 
 _LEAST_PRODUCT = 1e-50
