@@ -9,19 +9,24 @@ from functools import cached_property
 
 import numpy as np
 
+from ppl.backends.mcmc.collapsed.answer import LabelDraws
+from ppl.compiler.program import Variable
 from ppl.data.derived import Batch
 from ppl.errors import Intractable, ModelError
 from ppl.factors.graph import FactorGraph
 from ppl.ir.operations import Numbers
 from ppl.results.diagnostics import Diagnostics
+from ppl.results.labels.modes import Modes
 from ppl.results.marginal import Estimates, Marginal
 from ppl.results.posterior import Answer, Posterior, Quantity
 from ppl.results.sampled import Record, SampledAnswer
 from ppl.results.verdict import Fault
 from ppl.storage.evidence import Document
 
-# Draws from an approximation of more elements than this would dwarf the rest of the file.
-_MOST_DRAWN = 1000
+# Draws that a method makes only on request would dwarf the rest of the file: of an approximation with more elements
+# than the first, or of a node with more values in all than the second.
+_MOST_DRAWN, _MOST_VALUES = 1000, 1 << 24
+_USUAL_DRAWS = 4000
 
 
 def answer_document(posterior: Posterior) -> Document:
@@ -31,11 +36,10 @@ def answer_document(posterior: Posterior) -> Document:
     for node in (node for node in nodes if node.name not in found):
         with suppress(ModelError, Intractable):
             found[node.name] = answer.estimate(Quantity.of(node))
-    own = {node.name: found[node.name].draws for node in nodes if node.name in found}
-    is_sampled = any(estimates.diagnostics for estimates in found.values())
+    own = {node: found[node.name] for node in nodes if node.name in found}
+    is_sampled = bool(answer.sweeps or answer.effective_size) or any(each.diagnostics for each in own.values())
     is_small = 0 < sum(store.count(node.axes) for node in nodes) <= _MOST_DRAWN
-    # A chain's draws of its nodes are joint already, and may be too many to copy.
-    draws = own if type(answer) is SampledAnswer else _joint_draws(answer, own) if is_sampled or is_small else {}
+    draws = _sampled_draws(answer, own) if is_sampled else _joint_draws(answer, own) if is_small else {}
     return {
         "method": posterior.method,
         "exact": answer.exact,
@@ -47,13 +51,25 @@ def answer_document(posterior: Posterior) -> Document:
         "sweeps": answer.sweeps,
         "effective_size": answer.effective_size,
         "note": answer.note,
+        "sampled": is_sampled,
+        "modes": answer.modes and {**vars(answer.modes), "stability": list(answer.modes.stability.items())},
         "sample_stats": {name: np.asarray(values) for name, values in answer.sample_stats.items()},
         "estimates": [_estimates_document(name, estimates) for name, estimates in found.items()],
         "draws": [{"name": name, "draws": values} for name, values in draws.items() if values is not None],
     }
 
 
-def _joint_draws(answer: Answer, own: dict[str, Numbers | None]) -> dict[str, Numbers | None]:
+def _sampled_draws(answer: Answer, own: dict[Variable, Estimates]) -> dict[str, Numbers | None]:
+    """A sampler's draws of its nodes are joint already."""
+    found = {node.name: estimates.draws for node, estimates in own.items()}
+    count = next((draws[:1].size for draws in found.values() if draws is not None), _USUAL_DRAWS)
+    for node, estimates in own.items():
+        if estimates.make_draws and count * answer.graph.store.count(node.axes) <= _MOST_VALUES:
+            found[node.name] = estimates.make_draws()
+    return found
+
+
+def _joint_draws(answer: Answer, own: dict[Variable, Estimates]) -> dict[str, Numbers | None]:
     try:
         batch, shape = answer.joint_draws()
     except (ModelError, Intractable):
@@ -61,7 +77,7 @@ def _joint_draws(answer: Answer, own: dict[str, Numbers | None]) -> dict[str, Nu
     found: dict[str, Numbers | None] = {}
     for node in answer.graph.program.nodes:
         if node.stored in batch.values and answer.graph.store.hidden(node.stored).any():
-            draws, known = batch.values[node.stored].reshape(-1, *shape), own.get(node.name)
+            draws, known = batch.values[node.stored].reshape(-1, *shape), own[node].draws if node in own else None
             if node.domain and answer.graph.store.limits(node.stored)[1] < 1 << 7:
                 draws = draws.astype(np.int8)
             found[node.name] = known if known is not None and np.array_equal(known, draws) else draws
@@ -69,9 +85,11 @@ def _joint_draws(answer: Answer, own: dict[str, Numbers | None]) -> dict[str, Nu
 
 
 def _estimates_document(name: str, estimates: Estimates) -> Document:
+    is_tallied = isinstance(estimates, LabelDraws)
     return {
         "name": name,
-        "probs": estimates.probs,
+        "tallied": is_tallied,
+        "probs": None if is_tallied else estimates.probs,
         "values": estimates.values,
         "moments": estimates.moments,
         "draws": estimates.draws,
@@ -83,7 +101,7 @@ def _estimates_document(name: str, estimates: Estimates) -> Document:
 
 
 class SavedAnswer(Answer):
-    """What was not saved comes from the saved draws. If there are none, `run_again` works it out anew."""
+    """What was not saved comes from a sampler's saved draws. For any other method, `run_again` works it out anew."""
 
     def __init__(self, graph: FactorGraph, document: Document, run_again: Callable[[], Posterior]) -> None:
         self.graph, self._run_again = graph, run_again
@@ -94,8 +112,9 @@ class SavedAnswer(Answer):
         self.approximate_log_evidence = document["approximate_log_evidence"]
         self._saved = {each["name"]: each for each in document["estimates"]}
         self._draws = {each["name"]: each["draws"] for each in document["draws"]}
-        # Summaries of a run's draws cannot be had again, as another run would differ.
-        self._is_from_draws = bool(self._draws) or any(each["diagnostics"] for each in self._saved.values())
+        self._is_sampled = document["sampled"]
+        if modes := document["modes"]:
+            self.modes = Modes(modes["reported"], modes["sweeps"], modes["log_joint"], dict(modes["stability"]))
         self._scalars: Sequence[Quantity] = ()
 
     def expect(self, quantities: Sequence[Quantity]) -> None:
@@ -126,9 +145,13 @@ class SavedAnswer(Answer):
 
     def _restored(self, quantity: Quantity) -> Estimates:
         saved = self._saved[quantity.name]
+        if saved["tallied"]:
+            return LabelDraws(quantity.name, saved["draws"], saved["values"])
 
         def later() -> Numbers:
-            found = self._worked_out(quantity)
+            if self._is_sampled and quantity.node and quantity.name not in self._draws:
+                raise ModelError(f"the draws of `{quantity.name}` were too many to save", help="ask for fewer `draws`")
+            found = self._source.estimate(quantity)
             return np.asarray(found.make_draws() if found.make_draws else found.draws)
 
         moments = saved["moments"] and (saved["moments"][0], saved["moments"][1])
@@ -140,8 +163,13 @@ class SavedAnswer(Answer):
         )
 
     def _worked_out(self, quantity: Quantity) -> Estimates:
-        if not self._is_from_draws:
-            return self._again.marginal(quantity).estimates
+        if not (self._is_sampled or self._draws):
+            return self._repeated().marginal(quantity).estimates
+        if not self._is_sampled and self._again:
+            # A closed form is better than draws, but any draws must be joint with the saved ones.
+            closed = self._again.marginal(quantity).estimates
+            if closed.draws is None:
+                return replace(closed, make_draws=lambda: np.asarray(self._sampled.estimate(quantity).draws))
         found = self._sampled.estimate(quantity)
         if self.effective_size is None or found.draws is None:
             return found
@@ -152,15 +180,21 @@ class SavedAnswer(Answer):
         return replace(found, diagnostics=own._replace(mcse=own.mcse / np.sqrt(share), **sizes))
 
     @cached_property
-    def _again(self) -> Posterior:
+    def _again(self) -> Posterior | None:
+        """None if another run comes to another answer."""
         posterior = self._run_again()
         for marginal, _ in () if self.exact else posterior.summary().parts:
             saved, found = self._saved[marginal.name], marginal.estimates
             for before, now in ((saved["probs"], found.probs), (saved["moments"], found.moments)):
                 if before is not None and (now is None or not np.allclose(before, now, equal_nan=True)):
-                    message = f"this was not saved, and another run of `{self.method}` comes to another answer"
-                    raise Intractable(message, help="give the run a `seed`, or name what you want in `targets`")
+                    return None
         return posterior
+
+    def _repeated(self) -> Posterior:
+        if self._again is None:
+            message = f"this was not saved, and another run of `{self.method}` comes to another answer"
+            raise Intractable(message, help="give the run a `seed`, or name what you want in `targets`")
+        return self._again
 
     @cached_property
     def _sampled(self) -> Answer:
@@ -178,7 +212,7 @@ class SavedAnswer(Answer):
 
     @property
     def _source(self) -> Answer:
-        return self._sampled if self._is_from_draws else self._again.answer
+        return self._sampled if self._is_sampled or self._draws else self._repeated().answer
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         return self._source.sample(size, rng)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -157,12 +158,20 @@ class _Finished(Estimator):
     given = start = run = _refuse
 
 
+class _SavedFit(Fit):
+    def __init__(self, fitted: Fitted, document: Document) -> None:
+        super().__init__(fitted, document["restarts"], Model)
+        self._text = document["fitted_model"]
+
+    @cached_property
+    def model(self) -> Any:
+        return parse(self._text)
+
+
 def _fit(model: Model, document: Document) -> Fit:
     data = data_from(document["data"])
     estimator = _Finished(Store(Supplied(model.compilations.plain.program, data), derive_fixed), document)
     sizes = (estimator.store.count(param.axes) for param in estimator.params)
     values = {each["name"]: each["values"].reshape(size) for each, size in zip(document["params"], sizes)}
     run = Run(values, document["log_likelihood"], document["trace"], document["converged"], document["notes"])
-    fit = Fit(Fitted(Job(model.compilations, Call(data)), estimator, run), document["restarts"], model.rewritten)
-    fit.model = parse(document["fitted_model"])
-    return fit
+    return _SavedFit(Fitted(Job(model.compilations, Call(data)), estimator, run), document)

@@ -137,6 +137,7 @@ def test_an_approximation(again, monkeypatch):
         second = again(first)
         assert (str(second), second.trace) == (str(first), first.trace)
         assert second.prob("m * p > 1") == first.prob("m * p > 1")
+        assert second["2 * m"].sd == first["2 * m"].sd
     first["m"].estimates.moments[0][:] += 1
     monkeypatch.setattr(first.answer, "estimate", lambda _, found=first["m"].estimates: found)
     with pytest.raises(ppl.Intractable, match="another answer"):
@@ -147,6 +148,23 @@ def test_an_approximation(again, monkeypatch):
 def test_a_filtered_answer_stays_filtered(again):
     first = ppl.load("casino").infer({"roll": [1, 6, 6, 6]}, filtered=True)
     assert again(first).prob("die[1] = loaded") == pytest.approx(0.025 / (0.025 + 0.95 / 6))
+
+
+@pytest.mark.slow
+def test_one_mode_of_a_topic_model(again, monkeypatch):
+    rng = np.random.default_rng(0)
+    corpus = {"w": (rng.integers(40, size=(400, 60)) + 40 * rng.integers(3, size=(400, 1))).tolist(), "K": 3}
+    first = ppl.load("lda").infer(corpus, chains=2, draws=10, warmup=20, seed=0)
+    second = again(first)
+    assert str(second) == str(first) and np.array_equal(second.modes.log_joint, first.modes.log_joint)
+    assert np.array_equal(second["z[7]"].probs, first["z[7]"].probs)
+    assert np.array_equal(second["phi"].draws, first["phi"].draws)
+    assert second.prob("theta[0, 0] > phi[0, 0]") == first.prob("theta[0, 0] > phi[0, 0]")
+    monkeypatch.setattr("ppl.storage.answers._MOST_VALUES", 0)
+    second = again(first)
+    assert np.array_equal(second["phi"].mean, first["phi"].mean)
+    with pytest.raises(ppl.ModelError, match="too many to save"):
+        second["phi"].quantile(0.5)
 
 
 def test_a_fit(again, command):
