@@ -56,6 +56,9 @@ def decoded(content: bytes, path: Path, fault: type[Error], encoding: str = "utf
     try:
         return io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except UnicodeDecodeError as error:
+        if extension(path) == ".ppl" and content.startswith(b"PK"):
+            cure = f"open it with `ppl show` or `ppl.reopen`; `ppl show {path} --model` prints its model"
+            raise fault(f"{path} is a saved result, not a model", help=cure) from None
         line, name = error.object.count(b"\n", 0, error.start) + 1, encoding.upper().removesuffix("-SIG")
         raise fault(f"{path}, line {line}: this is not {name} text", help="save the file as UTF-8") from None
     except (LookupError, UnicodeError):

@@ -248,6 +248,7 @@ def test_show_answers_further_questions(command):
     command("run", *given, "--out", "saved.ppl")
     for asked in (("-q", "P(Rain and Cloudy)"), ("-q", "P(Rain | Cloudy = false)"), ("-t", "Cloudy")):
         assert command("show", "saved.ppl", *asked) == command("run", *given, *asked)
+    assert "is a saved result" in command("run", "saved.ppl", status=1)
     assert "would overwrite" in command("show", "saved.ppl", "--out", "saved.ppl", status=1)
     assert "cannot write a .ppl" in command("simulate", "sprinkler", "--out", "cases.ppl", status=1)
     assert "no folder" in command("run", "sprinkler", "--out", "absent/saved.ppl", status=1)
