@@ -162,6 +162,12 @@ def test_labels_and_names_stay_as_they_were():
     assert list(map(list, states.values())) == [sorted(set(labels)), ["0.5", 1, 10], [3, 7]]
 
 
+def test_numbers_of_any_size_can_be_states_or_measurements():
+    rng = np.random.default_rng(0)
+    model = ppl.learn_structure({"a": rng.choice([-1, 1e100], 50), "b": rng.normal(size=50) * 1e-200})
+    assert ppl.parse(model.to_pgm()) == model and model.graph.nodes == ["a", "b"]
+
+
 def test_letter_case_and_the_order_of_categories():
     frame = patients(600)
     untidy = frame.assign(absent=np.where(frame.index % 7, frame.absent, frame.absent.str.upper()))

@@ -280,8 +280,8 @@ def test_limits_hold_whatever_the_data_says(seed, method):
 def test_parents_that_tell_nothing_singly_are_found(others):
     table = dict(zip(["a", "b", *map(str, range(others + 1))], np.random.default_rng(0).random((40, 2000)) < 0.5))
     table["c"] = table["a"] ^ table["b"] ^ (table.pop("0") & np.roll(table["a"], 1) & np.roll(table["b"], 1))
-    posterior = ppl.learn_structure(table).infer({"a": True, "b": False}, "c")
-    assert posterior["c"].probs[1] == pytest.approx(7 / 8, abs=0.05)
+    edges = ppl.learn_structure(table).graph.edges
+    assert [set(collider) for collider in colliders(edges)] == [{"a", "b", "c"}] and len(edges) == 2
 
 
 @pytest.mark.parametrize(("name", "most"), [("child", 2), ("alarm", 4), ("sachs", 0)])

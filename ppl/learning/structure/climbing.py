@@ -37,11 +37,13 @@ class _Climber:
             self._gains[child, parent] = -np.inf
 
     def best_move(self, is_barred: Numbers | None) -> tuple[float, Move]:
-        """Of tied moves, it is the first."""
         gains = self._gains if is_barred is None else np.where(is_barred, -np.inf, self._gains)
         single = np.where(self._is_above.T, -np.inf, gains).ravel()
         best = float(single.max())
         child, parent = divmod(int((single >= best - TIE).argmax()), len(gains))
+        # An edge often scores the same both ways. It ends better, on the whole, if it points at the less certain node.
+        if single[parent * len(gains) + child] >= best - TIE and self.scores[child] > self.scores[parent] + TIE:
+            child, parent = parent, child
         children, parents = self._is_edge.nonzero()
         turning = gains[children, parents] + gains[parents, children]
         better = (turning > best + TIE).nonzero()[0].tolist()

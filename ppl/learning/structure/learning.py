@@ -26,6 +26,7 @@ from ppl.questions.asking import Call, Compilations
 
 Statements = tuple[tree.Statement, ...]
 _SETTLING_SWEEPS, _AVERAGED_SWEEPS = 10, 30
+_MOST_EM_STEPS = 1000
 
 
 def learn(source: Any, method: Any, given: Mapping[str, Any]) -> tuple[Statements, Findings]:
@@ -73,10 +74,14 @@ def _fitted(cases: Cases, settings: Settings, found: Found, notes: list[str]) ->
     if all(sample.sizes):
         start = Compilations(statements_for(cases, filling.laws(graph, Smoothing.of({}))))
         options: dict[str, Any] = {"weights": sample.weights, "threads": settings.threads, "smoothing": smoothing.kind}
+        # With a limit of its own, a fit that reaches it leaves the warning to its caller.
+        options["max_iter"] = _MOST_EM_STEPS
         options |= {} if smoothing.kind == "none" else {"strength": smoothing.strength}
         with suppress(Intractable):
             result = fit(start, Call.of(cases.as_table(), options), lambda statements: statements)
-            notes += [] if result.converged else ["EM for the tables did not converge."]
+            notes += (
+                [] if result.converged else [f"EM for the tables had not converged after {_MOST_EM_STEPS:,} steps."]
+            )
             return tuple(result.model)
     filling.redraw(graph, _SETTLING_SWEEPS)
     notes.append(f"The numbers are averages over {_AVERAGED_SWEEPS} random fillings of the gaps.")

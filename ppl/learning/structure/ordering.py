@@ -43,10 +43,13 @@ class OrderSearch:
         self._candidates = [
             dict.fromkeys(np.flatnonzero(row).tolist() if count <= _TINY else ()) for row in limits.allowed
         ]
+        # The families that have been tried against every other node on the present rows, and whether by looking ahead.
+        self._widened: set[tuple[int, frozenset[int], bool]] = set()
 
     def run(self, scorer: Scorer, kicks: int) -> Parents:
         """`kicks` is for each node. They start once plain moves have done most of what they can."""
         best, is_kicking, has_tried_pairs = -np.inf, False, False
+        self._widened.clear()
         for turn in range(_MOST_ROUNDS):
             report("searching", turn / _MOST_ROUNDS)
             self._widen(scorer, looks_ahead=turn > 0 or any(self.graph))
@@ -76,6 +79,9 @@ class OrderSearch:
         slack = max(_LEAST_SLACK, _WAIVED * scorer.score.edge_penalty)
         self._is_above = ancestry(self.graph)
         for child, parents in enumerate(self.graph):
+            if (family := (child, frozenset(parents), looks_ahead)) in self._widened:
+                continue
+            self._widened.add(family)
             gains = scorer.gains(child, parents, self._limits.allowed[child])[1]
             gains[parents] = -np.inf
             promising = [

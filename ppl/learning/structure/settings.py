@@ -10,11 +10,11 @@ from typing import Any
 from ppl.backends.options import fraction, whole_number
 from ppl.errors import ModelError, did_you_mean, listing
 from ppl.learning.structure.scoring import SCORES
-from ppl.learning.tables import smoothing
+from ppl.learning.tables.smoothing import OPTIONS, Smoothing
 
 _SHARED = (
     *("required", "forbidden", "tiers", "max_parents", "discrete", "continuous", "ignore", "weights"),
-    *("bootstrap", "seed", "threads", *smoothing.OPTIONS),
+    *("bootstrap", "seed", "threads", *OPTIONS),
 )
 _SCORING, _TESTING = ("score", "prior_rows", "restarts"), ("test", "alpha", "max_given")
 # Each method's own options.
@@ -52,7 +52,7 @@ class Settings:
     bootstrap: int
     seed: int
     threads: int | None
-    smoothing: smoothing.Smoothing
+    smoothing: Smoothing
 
     @property
     def uses_tests(self) -> bool:
@@ -105,7 +105,7 @@ class Settings:
             bootstrap=count("bootstrap", 0),
             seed=count("seed", 0) % (1 << 63),
             threads=whole_number(options, "threads"),
-            smoothing=smoothing.Smoothing.of(options),
+            smoothing=Smoothing.of(options),
         )
 
 

@@ -22,7 +22,7 @@ _ROWS_FOR_FRACTION, _ROWS_FOR_CODE = 10, 20
 # With fewer values than this, it means nothing that they hardly repeat.
 _FEWEST_TELLING = 6
 _GLANCE = 4096
-_LARGEST = 1e150
+_LARGEST, _LARGEST_LABEL = 1e150, 2**53
 _NAMES_A_KEY = re.compile(r"(?:^|[\W_])(?i:id|uuid|key)$|[a-z]I[Dd]$")
 
 
@@ -105,9 +105,10 @@ def _continuous(numbers: Numbers, column: Column, table: Columns) -> Variable:
         cell = column.cells[column.codes[row]] if isinstance(column, Coded) else column[row]
         raise NoNode(f"row {table.rows[row]} has `{str(cell)[:40]}` where a number is needed")
     present = numbers[~np.isnan(numbers)]
-    mean, sd = float(present.mean()), float(present.std())
-    if not sd or present.min() == present.max():
+    if not (span := np.ptp(present)):
         raise NoNode(f"it is constant, at `{present[0]:g}`")
+    mean = float(present.mean())
+    sd = float(span * ((present - mean) / span).std())
     return Variable((numbers - mean) / sd, (), mean, sd)
 
 
@@ -118,6 +119,8 @@ def _label(cell: Any, number: float | None) -> Label | None:
     label = as_label(cell, True)
     if number is not None and not number.is_integer():
         return label if isinstance(label, str) and "," in label else repr(number)
+    if isinstance(label, int) and abs(label) >= _LARGEST_LABEL:
+        return str(cell).strip()
     return repr(label) if isinstance(label, float) else label
 
 
