@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -111,7 +110,7 @@ class Admixture(ApproximateAnswer):
         logs = np.sum([table[rows[firsts]] for table, rows in pairs], axis=0)
         peaks, self._repeats = logs.max(axis=1), tokens.repeats[self._order]
         if not np.isfinite(peaks).all():
-            raise ImpossibleEvidence("an observation has probability zero under every component", tokens.span)
+            raise ImpossibleEvidence("an observation has probability zero under every component")
         self._weights, known = np.exp(logs - peaks[:, None]), slice(self._starts[-2], None)
         settled = self._repeats[known] @ np.log(self._weights.sum(axis=1))[self._rows[known]]
         return float(self._repeats @ peaks[self._rows] + settled + tokens.repeats @ tokens.offsets)
@@ -121,21 +120,11 @@ class Admixture(ApproximateAnswer):
         count = starts.size - 2
         shapes, notes = np.zeros(self._priors.size), np.zeros((count, k.NOTES))
         shares = (self._weights / self._weights.sum(axis=1, keepdims=True))[self._rows if wants_shares else [0]]
-        given: tuple[Any, ...] = (
-            width,
-            most,
-            1 - damping,
-            tol,
-            starts,
-            self._rows,
-            self._repeats,
-            self._weights,
-            self._priors,
-        )
+        given = starts, self._rows, self._repeats, self._weights, self._priors, shapes, notes
 
         def work(ends: tuple[int, int]) -> None:
-            powers = np.zeros(np.diff(starts[ends[0] : ends[1] + 1]).max() * width)
-            k.propagate(*(ends + given + (shapes, notes, powers, np.zeros(width), wants_shares, shares)))
+            scratch = np.zeros(np.diff(starts[ends[0] : ends[1] + 1]).max() * width), np.zeros(width)
+            k.propagate(*ends, width, most, 1 - damping, tol, *given, *scratch, int(wants_shares), shares)
 
         cuts = np.flatnonzero(np.diff(starts[:count] * width // _CHUNK_CELLS, prepend=-1)).tolist()
         list(in_threads(work, list(zip(cuts, [*cuts[1:], count])), self._threads))

@@ -26,7 +26,10 @@ class Variational(Backend):
             lines = [f"approximate: a lower bound is raised from {counted(climber.starts, 'start')}"]
             if batches := climber.batches:
                 lines.append(f"first by passes through `{batches.plate}` in {batches.count:,} minibatches")
-            lines += [f"{listing(block.nodes, 20)}: {block.description}" for block in field.blocks]
+            lines += [
+                f"{listing(block.nodes, 20) or 'labels that were summed out'}: {block.description}"
+                for block in field.blocks
+            ]
             return lines + [
                 f"`{array.name}`: drawn afterwards where no evidence depends on it" for array in field.graph.dropped
             ]

@@ -22,7 +22,8 @@ from ppl.errors import Intractable, NotConverged
 
 MOST_SWEEPS = 2000
 _FIRST_LESSONS = 3
-_WARM_SWEEPS, _WARM_PASSES, _TRIAL_SWEEPS = 60, 6, 30
+_WARM_SWEEPS, _TRIAL_SWEEPS = 60, 30
+_FEWEST_PASSES, _WARM_STEPS = 3, 150
 # The most cells that a model may have to get this many starts.
 _STARTS = ((5e4, 5), (3e5, 3))
 
@@ -83,7 +84,8 @@ class Climber:
             assert learn
             learn()
         if self.batches:
-            self.batches.run(_WARM_PASSES if sweeps is None else sweeps, rng)
+            usual = min(_WARM_SWEEPS, max(_FEWEST_PASSES, _WARM_STEPS // self.batches.count))
+            self.batches.run(usual if sweeps is None else sweeps, rng)
         else:
             sweeps = _WARM_SWEEPS * bool(has_simplex and field.finite) if sweeps is None else sweeps
             for done in range(sweeps):

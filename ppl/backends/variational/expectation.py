@@ -114,6 +114,8 @@ class Expectation:
             block = self._block_of.get(part.value) if part.op == "load" else None
             if isinstance(block, Finite) and not self.varies(part.args[0]) and scope.settles(part):
                 return self._enumerated(block, part, factors, scope)
+        if (found := self._distributed(factors, scope, opens_sums=False)) is not None:
+            return found
         if (found := self._squared_tally(factors, scope)) is not None:
             return found
         if (found := self._distributed(factors, scope)) is not None:
@@ -130,7 +132,7 @@ class Expectation:
             raise Misfit([node for block in blocks if not isinstance(block, Normals) for node in block.nodes])
         return blocks[0].expect(factors, scope)
 
-    def _distributed(self, factors: list[Term], scope: Scope) -> Term | None:
+    def _distributed(self, factors: list[Term], scope: Scope, opens_sums: bool = True) -> Term | None:
         for at, factor in enumerate(factors):
             op, args, others = factor.op, factor.args, [*factors[:at], *factors[at + 1 :]]
             if self.is_predictor(factor):
@@ -141,7 +143,7 @@ class Expectation:
                 return self._product([args[0], *others], scope)
             if op == "if" and not self.varies(args[0]):
                 return choose(args[0], *(self._product([arg, *others], scope) for arg in args[1:]))
-            if op == "sum" and not self.varies(args[0]):
+            if op == "sum" and opens_sums and not self.varies(args[0]):
                 loop = Loop(index("j"), args[0])
                 body = self._product([substitute(args[1], {factor.value: loop.over}), *others], scope.within(loop))
                 return reduce("sum", *loop, body)

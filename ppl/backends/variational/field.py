@@ -10,6 +10,7 @@ from itertools import count
 import numpy as np
 
 from ppl.backends.predictors import smoothed
+from ppl.backends.variational.blends import Blend, without_blends
 from ppl.backends.variational.blocks import Block, Misfit, Scope
 from ppl.backends.variational.expectation import FLOOR, Expectation
 from ppl.backends.variational.families import Scalars, Simplexes
@@ -59,7 +60,9 @@ class Field:
         self.pin(pinned or {})
         self.state.values[FLOOR] = np.array([-np.inf])
         self._factors: dict[Term, Factor] = {}
-        self._pieces = [piece for factor in graph.factors for piece in self._split(factor)]
+        parts = [part for factor in graph.factors for part in self._split(factor)]
+        self._pieces = [part for part in parts if isinstance(part, Piece)]
+        self._blends = [part for part in parts if isinstance(part, Blend)]
         fixed = [piece for piece in self._pieces if self._is_fixed(piece.term)]
         self.constant = sum(
             Summand(State(graph.store), points, weight * term).total() for points, term, weight in fixed
@@ -93,15 +96,19 @@ class Field:
     def _is_fixed(self, term: Term) -> bool:
         return not (self.is_latent(term) or self.state.moves(term))
 
-    def _split(self, factor: Factor) -> Iterator[Piece]:
+    def _split(self, factor: Factor) -> Iterator[Piece | Blend]:
         """A sum over a domain stays whole, since arrays that broadcast cost less than flat ones."""
         whole = Piece(
             self.graph.instances(factor).reading(self.state.read), rewrite(smoothed(factor.term), self._plain)
         )
-        is_choice = lambda term: term.kind == "bool" and self._is_fixed(term)  # noqa: E731
+
+        def is_choice(term: Term) -> bool:
+            return term.kind == "bool" and self._is_fixed(term)
+
         for piece in summands(whole, is_choice, lambda _: True, lambda _: False):
-            self._factors[piece.term] = factor
-            yield piece
+            for part in without_blends(self.graph, piece, self._is_fixed) if self.is_latent(piece.term) else [piece]:
+                self._factors[part.term if isinstance(part, Piece) else part.source.term] = factor
+                yield part
 
     def _plain(self, term: Term) -> Term | None:
         """Stored values are written out, and a softmax loses the shift that only keeps it in range."""
@@ -135,6 +142,10 @@ class Field:
         for piece in self._pieces:
             for array in piece.term.arrays.intersection(pieces):
                 pieces[array].append(piece)
+        yield from (Tokens(graph, [], blend, self._is_fixed) for blend in self._blends)
+        blended = {array for blend in self._blends for array in blend.source.term.arrays}
+        for node in (node for node in nodes if node.stored in blended):
+            raise Intractable(f"{node} picks among weighted sums of unknown probabilities", node.span)
         groups = token_groups(graph, nodes, self._pieces)
         for group in groups:
             own = [piece for piece in self._pieces if any(node.stored in piece.term.arrays for node in group)]

@@ -97,7 +97,9 @@ def _turns(graph: FactorGraph, array: Array, pieces: Iterable[Piece]) -> list[Nu
             members.append(elements - graph.offsets[array])
             count += len(points)
     tie, member = np.concatenate(ties), np.concatenate(members)
-    if np.bincount(tie).max(initial=0) > _MOST_TURNS:
+    # Hard constraints need turns most, and finite models have most of those.
+    most = _MOST_TURNS // 4 if any(node.is_continuous for node in graph.latents) else _MOST_TURNS
+    if np.bincount(tie).max(initial=0) > most:
         return None
     ranks, turns = np.random.default_rng(0).permutation(left.size), list[Numbers | None]()
     while left.any():

@@ -64,7 +64,7 @@ class Minibatches:
         for table, rows in zip(block.tables, block.token_rows()):
             for read in reads_of(table.term, lambda array: variables.get(array) in self.field.latents):
                 node = variables[read.array]
-                if len(node.axes) > node.rank and (rows >= 0).all() and len(block.nodes) == 1:
+                if len(node.axes) > node.rank and (rows >= 0).all() and len(block.nodes) <= 1:
                     ends = (
                         {over: ZERO for over, _ in read.loops} | {block.lane: ZERO + end}
                         for end in (0, block.width - 1)
@@ -76,6 +76,8 @@ class Minibatches:
                     if np.array_equal(first, last) and np.unique(first).size > 1 and node.support == "simplex":
                         self._axes_of_plate = node.axes[:1]
                         return node.axes[0].domain, first[rows]
+        if not block.nodes:
+            raise Intractable("with `batch_size`, give each element of the plate its label as a node")
         self._axes_of_plate = block.nodes[0].axes[:1]
         return self._axes_of_plate[0].domain, self._owners(block.nodes[0])[block.firsts]
 

@@ -19,6 +19,7 @@ from ppl.backends.linear.rows import Rows
 from ppl.backends.ordering import fronts_of
 from ppl.backends.predictors import gauss_hermite
 from ppl.backends.variational.blocks import Block, Improper, Scope, blend
+from ppl.backends.variational.clusters import Clusters, Layout
 from ppl.backends.variational.frames import POINT, Slopes, State
 from ppl.compiler.program import Variable
 from ppl.factors.graph import FactorGraph
@@ -139,7 +140,8 @@ class Normals(Block):
             Rows.stacked(list(self._tables.values())),
         )
         self._tables = dict.fromkeys(self._tables, alone)
-        self._fronts = fronts_of(self._rows.owners, self._rows.variables, count, _MOST_OPERATIONS)
+        rows = self._rows
+        self._layout = Layout.of(rows, count) or fronts_of(rows.owners, rows.variables, count, _MOST_OPERATIONS)
         opened = "" if all(each.is_whole for each in self.ranges.values()) else " on an open scale"
         self.description = "conjugate, jointly Gaussian" if self.is_exact else f"Gaussian{opened}, by Laplace updates"
 
@@ -174,24 +176,35 @@ class Normals(Block):
     def _set(self, state: State, weights: Numbers, pulls: Numbers) -> None:
         if not (np.isfinite(weights).all() and np.isfinite(pulls).all()):
             raise Improper(self.nodes)
-        with np.errstate(all="ignore"):
-            gaussian = Gaussian(Quadratic(self._rows, weights, pulls, 0.0), self._fronts)
-        if not ((gaussian.pivots > 0).all() and np.isfinite(gaussian.mean).all()):
-            raise Improper(self.nodes)
-        state.own[self] = gaussian
+        try:
+            with np.errstate(all="ignore"):
+                gaussian, variances = self._solved(weights, pulls)
+        except np.linalg.LinAlgError:
+            raise Improper(self.nodes) from None
+        state.own[self], state.own[self, "weights"] = gaussian, weights
         self._shift(state, gaussian.mean)
-        state.values.update(zip(self._tables, np.split(gaussian.variances(self._tabled_rows), self._ends)))
+        state.values.update(zip(self._tables, np.split(variances, self._ends)))
+
+    def _solved(self, weights: Numbers, pulls: Numbers) -> tuple[Gaussian | Clusters, Numbers]:
+        if isinstance(self._layout, Layout):
+            clusters = Clusters(self._layout, weights, pulls)
+            return clusters, clusters.row_variances()
+        gaussian = Gaussian(Quadratic(self._rows, weights, pulls, 0.0), self._layout)
+        if not ((gaussian.pivots > 0).all() and np.isfinite(gaussian.mean).all()):
+            raise np.linalg.LinAlgError
+        return gaussian, gaussian.variances(self._tabled_rows)
 
     def update(self, state: State, slopes: Slopes, rate: float = 1.0, only: Numbers | None = None) -> None:
         weights = np.concatenate([*(-2 * slopes[array] for array in self._tables), np.zeros(self.count)])
         weights[self._rows.lengths == 0] = 0
         pulls = np.concatenate([slopes[array][numbers >= 0] for array, numbers in self._numbers.items()])
-        self._set(state, blend(state.own[self].quadratic.weights, weights, rate), rate * pulls)
+        self._set(state, blend(state.own[self, "weights"], weights, rate), rate * pulls)
 
     def fault(self, state: State) -> str | None:
         """Why its covariance may be made of rounding."""
         elements = self._graph.unknown_elements
-        gaussian: Gaussian = state.own[self]
+        if not isinstance(gaussian := state.own[self], Gaussian):
+            return None
         numbers = np.concatenate([elements([node]) for node in self.nodes])
         return gaussian.fault(lambda variable: self._graph.element_name(int(numbers[variable])))
 

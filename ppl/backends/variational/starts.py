@@ -23,7 +23,7 @@ def start(field: Field, rng: np.random.Generator) -> None:
     for block in field.blocks:
         block.start(state, rng)
     for block in field.finite:
-        features, width = _features(field, block), block.width
+        features, width = _features(field, block) if block.nodes else None, block.width
         if features is not None:
             block.assign(state, np.eye(width)[_clusters(features, width, rng)])
     guarded = [summand for summand in field.summands if FLOOR in summand.term.arrays]

@@ -9,14 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.backends.variational.blends import Blend
 from ppl.backends.variational.blocks import Block, Misfit
 from ppl.backends.variational.finite import draw_positions, values_of
 from ppl.backends.variational.frames import POINT, Slopes, State, distinct, keys_of
-from ppl.backends.variational.kernels.shares import share
+from ppl.backends.variational.kernels.shares import LANES, share
 from ppl.compiler.program import Variable
 from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
@@ -25,7 +27,8 @@ from ppl.ir.arrays import Array
 from ppl.ir.evaluate import Points, ranks_within
 from ppl.ir.operations import Numbers
 from ppl.ir.order import components
-from ppl.ir.terms import Term, cast, index, rewrite, subterms, total
+from ppl.ir.terms import Term, cast, index, rewrite, substitute, subterms, total
+from ppl.native.simd import aligned_zeros
 from ppl.networks.structure import starts_of
 from ppl.results.marginal import Estimates
 
@@ -78,17 +81,28 @@ class Tokens(Block):
     meets_infinity = True
 
     def __init__(
-        self, graph: FactorGraph, nodes: Sequence[Variable], pieces: Sequence[Piece], is_fixed: Callable[[Term], bool]
+        self,
+        graph: FactorGraph,
+        nodes: Sequence[Variable],
+        pieces: Sequence[Piece] | Blend,
+        is_fixed: Callable[[Term], bool],
     ) -> None:
-        self.nodes, self.lane, self._is_fixed = nodes, index("lane"), is_fixed
+        """The labels of a blend are no nodes."""
+        self.nodes, self.lane, self._is_fixed, self.is_asked_for = nodes, index("lane"), is_fixed, False
         self.values = {node: values_of(graph, node) for node in nodes}
-        self.width, self.size = self.values[nodes[-1]].size, graph.unknown(nodes[0].stored).size
-        self.span, self.is_asked_for = nodes[0].span, False
-        self._indices = {node: index("case") for node in nodes[:-1]} | {nodes[-1]: self.lane}
-        terms = list(self._terms(pieces))
+        self._indices = {node: self.lane if node is nodes[-1] else index("case") for node in nodes}
+        if isinstance(pieces, Blend):
+            source, weights, (over, size), logs = pieces
+            self.width, self.size = int(graph.store.origin()(size).item()), weights.size
+            terms = [
+                (source.points, substitute(each, {over: self.lane}), np.arange(self.size), source) for each in logs
+            ]
+        else:
+            self.width, self.size = self.values[nodes[-1]].size, graph.unknown(nodes[0].stored).size
+            terms, weights = list(self._terms(pieces)), np.ones(self.size)
         codes = [self._codes(points, term, tokens) for points, term, tokens, _ in terms]
         self.firsts, self.kinds = distinct(codes, self.size)
-        self.repeats = np.bincount(self.kinds, minlength=self.firsts.size) + 0.0
+        self.repeats = np.bincount(self.kinds, weights, self.firsts.size)
         self._shape = tuple(self.values[node].size for node in nodes[:-1])
         if self.firsts.size * math.prod(self._shape) > _MOST_CASES:
             raise Misfit(nodes, "together, and they have too many cases")
@@ -156,6 +170,10 @@ class Tokens(Block):
         for column, start, own in zip(self._rows.T, self._ends, rows):
             column[own >= 0] = start + own[own >= 0]
         self._starts = starts_of(np.bincount(self.kind_of, minlength=self.repeats.size))
+        # The tables in which a token's cases have different rows, which must then keep a common scale.
+        differs = (self._rows != self._rows[self._starts[self.kind_of]]).any(axis=0)
+        self._contested = [slice(*ends) for ends, is_so in zip(pairwise(self._ends), differs) if is_so]
+        self._most_cases = int(np.diff(self._starts).max(initial=1))
         self._priors = np.exp(np.minimum(self.offsets, 700))
 
     def token_rows(self) -> list[Numbers]:
@@ -204,18 +222,24 @@ class Tokens(Block):
         if not np.isfinite(peaks).all():
             logs[np.isnan(logs)] = -np.inf
             peaks = np.nan_to_num(logs.max(axis=1, keepdims=True), neginf=0)
+        for rows in self._contested:
+            peaks[rows] = peaks[rows].max()
         logs -= peaks
+        shape = len(logs), -(-self.width // LANES) * LANES
+        weights, counts = (aligned_zeros(math.prod(shape)).reshape(shape) for _ in range(2))
+        padded = np.full(shape, -np.inf)
+        padded[:, : self.width], weights[:, : self.width] = logs, np.exp(logs)
         # Weights below this would be slow to multiply, and count for nothing beside a total that the kernel accepts.
-        weights, counts = np.exp(logs), np.zeros(logs.size)
         weights[weights < 1e-250] = 0
-        longest = int(np.diff(self._starts).max(initial=1)) * self.width
-        given = self._starts, self._rows, self.repeats, self.offsets, self._priors, logs, weights, counts
-        step, count, scratch = max(1, _CHUNK_CELLS // longest), self.repeats.size, np.zeros(longest)
-        normaliser = sum(
-            share(first, min(first + step, count), self.width, self._rows.shape[1], *given, scratch)
+        count, longest = self.repeats.size, self._most_cases * shape[1]
+        step, totals, scratch = max(1, _CHUNK_CELLS // longest), np.ones(count), aligned_zeros(longest)
+        given = self._starts, self._rows, self.repeats, self.offsets, self._priors, padded, weights, counts, totals
+        taken_out = sum(
+            share(first, min(first + step, count), shape[1], self._rows.shape[1], *given, scratch)
             for first in range(0, count, step)
         )
-        state.own[self] = logs, counts, normaliser
+        counts = counts[:, : self.width].ravel()
+        state.own[self] = logs, counts, taken_out + self.repeats @ np.log(totals)
         state.values.update(zip(self.moments, np.split(counts, self._ends[1:] * self.width)))
 
     def entropy(self, state: State) -> float:
