@@ -13,6 +13,7 @@ import numpy as np
 
 from ppl import progress
 from ppl.backends.options import fraction, whole_number
+from ppl.data.sources import Supplied
 from ppl.errors import ModelError, counted, did_you_mean, listing
 from ppl.learning.jobs import job_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
@@ -20,8 +21,8 @@ from ppl.learning.result import Fit, Fitted
 from ppl.questions.asking import Call, Compilations
 
 # Each module has `estimator(job)`, which gives None if the job is not of its kind. The first to take it runs.
+# `variational` goes before them all, but is imported only when it is asked for by name.
 _ESTIMATORS: tuple[str, ...] = (
-    "variational",
     "tables.networks",
     "fields.estimating",
     "priors",
@@ -54,7 +55,7 @@ def fit(compilations: Compilations, call: Call, make_model: Callable[..., Any]) 
 
 
 def _estimator(job: Job) -> Estimator:
-    for module in _ESTIMATORS:
+    for module in ("variational",) * (job.call.method == "variational") + _ESTIMATORS:
         estimator: Estimator | None = import_module(f"ppl.learning.{module}").estimator(job)
         if estimator is not None:
             known = [*_OWN_OPTIONS, "method", "seed", "threads", *estimator.options]
@@ -62,6 +63,8 @@ def _estimator(job: Job) -> Estimator:
                 cure = did_you_mean(option, known, f"for this model the options are {listing(known, 20)}")
                 raise ModelError(f"`fit` has no option `{option}`", help=cure)
             return estimator
+    # A table that names nothing in the model is the likelier mistake.
+    Supplied(job.compilations.plain.program, job.call.data, job.call.ignore_unknown)
     cure = "declare what to estimate as `param`; a directed network's own tables are fitted to a table of cases"
     raise ModelError("the model has no `param`, so there is nothing to fit", help=cure)
 

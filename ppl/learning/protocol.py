@@ -86,7 +86,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def run(self, start: Values, limits: Limits) -> Run:
-        """`iteration.iterate` does this, given a function that takes one step."""
+        """`em.strides.stride_on` does this, given a function that takes one step."""
 
     def statements(self, values: Values) -> tuple[tree.Statement, ...] | None:
         """The model with these numbers in it, if there is more to that than new values for its `param`s."""

@@ -188,6 +188,11 @@ def test_mistakes_are_named(table, options, message):
         ppl.parse("node A: {x, y} ~ Table()").fit(table, **options)
 
 
+def test_a_table_about_something_else_is_named():
+    with pytest.raises(ppl.DataError, match="no column of the table"):
+        ppl.load("sprinkler").fit(pd.DataFrame({"height": [1, 2]}))
+
+
 @pytest.mark.slow
 def test_a_network_too_dense_for_one_tree_is_fitted_a_row_at_a_time():
     rng, side = np.random.default_rng(0), 48
