@@ -6,13 +6,14 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import Error
 from ppl.ir.operations import Numbers
-from ppl.pictures.picture import Picture, legible
+from ppl.pictures.picture import LONGEST, Picture, legible
 
 # In inches.
 _COLUMN, _MOST_COLUMNS = 3.2, 3
@@ -33,6 +34,8 @@ class Panel(NamedTuple):
     draw: Callable[[Any], None]
     is_wide: bool = False
     height: float = 2.1
+    # In characters, for a panel that is not wide.
+    title_width: int = 38
 
 
 def require_matplotlib() -> None:
@@ -69,7 +72,8 @@ class Chart(Picture):
                 strip = self.figure.add_subfigure(grid[line])
                 for column, panel in enumerate(row):
                     axes = strip.add_subplot(1, 1 if panel.is_wide else columns, column + 1)
-                    axes.set_title("\n".join(map(legible, panel.title.split("\n"))), loc="left")
+                    letters = 2 * panel.title_width if panel.is_wide else panel.title_width
+                    axes.set_title(fill(legible(panel.title, 2 * LONGEST), letters), loc="left")
                     panel.draw(axes)
             if notes:
                 self.figure.supxlabel("\n".join(legible(note, 200) for note in notes), size=8, color="#555", wrap=True)

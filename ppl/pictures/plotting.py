@@ -187,7 +187,7 @@ class _Page:
             order = np.argsort(-row, kind="stable")[:_LARGEST]
             subscript = f"[{show_label(store.members(axes[0].domain)[at])}]" if len(axes) == 2 else ""
             draw = partial(arrays.ranking, [labels[place] for place in order], row[order])
-            yield Panel(f"{subject.title}{subscript}: largest means", draw)
+            yield Panel(f"{subject.title}{subscript}: largest means", draw, title_width=30)
 
     def _sequences(self, subject: Subject, room: int) -> Iterator[Panel]:
         """Of two axes, the steps run along a ragged one, or else along the longer."""

@@ -50,8 +50,10 @@ class Trends:
             places = [self._place(each) for each in (topics if is_nested(topics) else [topics])]
         if not places:
             raise DataError("name at least one topic to plot")
-        height = 1.6 if self.is_ordered else min(12, 0.8 + 0.17 * len(self.periods))
-        panels = [Panel(self._title(at), partial(self._draw, at), height=height) for at in places]
+        height = 1.6 if self.is_ordered else min(12, 0.95 + 0.17 * len(self.periods))
+        # The names of groups take room from a title.
+        width = 38 if self.is_ordered else 20
+        panels = [Panel(self._title(at), partial(self._draw, at), False, height, width) for at in places]
         note = f"share of the words, by {self.by}"
         rest = f"; not shown: {counted(len(self.labels) - len(places), 'smaller topic')}"
         return Chart(panels, [note + rest * (topics is None and len(places) < len(self.labels))])

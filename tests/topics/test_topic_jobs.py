@@ -275,6 +275,8 @@ def test_the_command_gives_what_python_does(command, classes):
         assert np.array(new["shares"]) == pytest.approx(np.array([class_posterior(["cod"] * 2), [0.3, 0.7]]))
         score = command("--score", "new.txt", "--json", **corpus)["score"]
         assert score["perplexity"] == pytest.approx(1 / (class_posterior(["cod"]) @ PHI[:, 2]))
+    command("--new", "new.txt", "--out", "new.csv", corpus=["c.topics"])
+    assert Path("new.csv").read_text().splitlines()[0] == "document,topic 0,topic 1"
     assert "is fitted already" in command("-k", "3", corpus=["c.topics"], status=1)
 
 

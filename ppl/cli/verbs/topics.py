@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _READING = ("stop_words", "min_count", "max_share", "min_length")
 # What saved topics have settled.
-_FITTING = (*_READING, "keep_case", "topics", "model", "data", "set", "hold_out")
+_FITTING = (*_READING, "keep_case", "topics", "data", "set", "hold_out")
 
 
 def add_command(chooser: Any) -> None:
@@ -37,7 +37,7 @@ def add_command(chooser: Any) -> None:
     add("--min-length", type=int, metavar="N", help="leave out shorter words (default 2)")
     add("--keep-case", action="store_true", help="do not put words in lower case")
     add = parser.add_argument_group("fitting").add_argument
-    add("--model", metavar="MODEL", help="a .pgm file or a library model (default lda)")
+    add("--model", default="lda", metavar="MODEL", help="a .pgm file or a library model (default lda)")
     add("-k", "--topics", type=int, metavar="N", help="how many topics")
     add("--data", action="append", default=[], metavar="FILE", help="the model's other inputs; may repeat")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="one more, such as alpha=0.5")
@@ -103,7 +103,7 @@ def _form(options: Namespace) -> Form:
     return Form(header, options.sheet, options.encoding, options.decimal)
 
 
-def _with_columns(corpus: Corpus, options: Namespace) -> Corpus:
+def _with_columns(corpus: Corpus, options: Namespace, model: ppl.Model) -> Corpus:
     held: dict[str, list[Any]] = {}
     for name, header in pairs_of(options.column, "--column", "NAME=HEADER"):
         held.setdefault(name, []).append(corpus.column(header))
@@ -112,10 +112,11 @@ def _with_columns(corpus: Corpus, options: Namespace) -> Corpus:
         return corpus
     periods = corpus.periods(options.by, _every(options))
     has_own = "period" in map(str.casefold, corpus.columns) and options.by.casefold() != "period"
-    return corpus if has_own else corpus.with_columns(period=periods)
+    is_read = "period" in model.compilations.plain.program.variables
+    return corpus if has_own or not is_read else corpus.with_columns(period=periods)
 
 
-def _read_new(path: str, options: Namespace, known: Corpus) -> Corpus:
+def _read_new(path: str, options: Namespace, known: Corpus, model: ppl.Model) -> Corpus:
     """Split as the `known` corpus was, but with all its words, so that the unknown ones can be counted."""
     from ppl.data.corpora.reading import corpus_of, holds_lines
 
@@ -124,7 +125,7 @@ def _read_new(path: str, options: Namespace, known: Corpus) -> Corpus:
     words = options.vocab or _vocabulary_beside(options.corpus)
     if isinstance(corpus.vocabulary, range) and words:
         corpus = corpus_of(path, known.tokeniser, vocabulary=words, form=_form(options))
-    return _with_columns(corpus, options) if corpus.columns else corpus
+    return _with_columns(corpus, options, model) if corpus.columns else corpus
 
 
 def topics(options: Namespace) -> None:
@@ -140,17 +141,19 @@ def topics(options: Namespace) -> None:
     tuning = {**call.options, **({} if call.method == "auto" else {"method": call.method})}
     found: Topics | None = None
     if extension(Path(options.corpus)) == SUFFIX:
-        for name in (name for name in _FITTING if getattr(options, name) not in (None, False, [])):
+        given = [name for name in _FITTING if getattr(options, name) not in (None, False, [])]
+        for name in given + ["model"] * (options.model != "lda"):
             raise ppl.Error(f"`--{name.replace('_', '-')}` is for fitting, and {options.corpus} is fitted already")
         found, running = library.load(options.corpus), running | tuning
-        corpus = found.corpus
+        corpus, model = found.corpus, found.model
     else:
         reading = {name: getattr(options, name) for name in _READING if getattr(options, name) is not None}
         reading |= {"stop_words": None} if options.stop_words == "none" else {}
         reading |= {"vocabulary": options.vocab, "lower": not options.keep_case} | _form(options)._asdict()
-        corpus = _with_columns(library.read(options.corpus, options.text, **reading), options)
+        model = ppl.load(options.model)
+        corpus = _with_columns(library.read(options.corpus, options.text, **reading), options, model)
     path = options.unseen or options.score
-    other = _read_new(path, options, corpus) if path else None
+    other = _read_new(path, options, corpus, model) if path else None
     if options.hold_out is not None:
         corpus, other = corpus.split(options.hold_out, call.seed or 0)
     like = int(options.like) if options.like and options.like.isdecimal() else options.like
@@ -159,7 +162,7 @@ def topics(options: Namespace) -> None:
     if options.by:
         (other if options.unseen and other is not None else corpus).column(options.by)
     if found is None:
-        found = library.fit(corpus, options.model or "lda", options.topics, call.data, **running, **tuning)
+        found = library.fit(corpus, model, options.topics, call.data, **running, **tuning)
     if options.save:
         found.save(options.save)
     if options.unseen:
