@@ -227,3 +227,23 @@ def test_the_commands(tmp_path, capsys, monkeypatch):
     assert json.loads(capsys.readouterr().out)["log_likelihood"] == pytest.approx(math.log(4 / 27))
     assert main(["score", "fitted.pgm", "rows.csv", "--out", "scores.csv"]) == 0
     assert pd.read_csv("scores.csv").log_likelihood.to_numpy() == pytest.approx(np.log([1 / 3, 2 / 3, 2 / 3]))
+
+
+def test_rows_with_trees_of_their_own_count_the_same(monkeypatch):
+    rng = np.random.default_rng(1)
+    model, parents, tables = random_network(rng)
+    table, weights = as_frame(drawn_rows(rng, joint_of(parents, tables), 40, 0.4)), rng.gamma(2, size=40)
+    expected = model.fit(table, weights=weights, max_iter=3).trace
+    monkeypatch.setattr(tally, "is_tiny", lambda *_: False)
+    monkeypatch.setattr("ppl.backends.trees.counting._MOST_COMMON_CELLS", 3)
+    assert model.fit(table, weights=weights, max_iter=3).trace == pytest.approx(expected)
+
+
+def test_evidence_too_unlikely_for_plain_products_is_counted_in_logs(engine):
+    signs = "\n".join(f"node y{at} ~ Bernoulli(if h then {1 + 2 * (at == 0)}e-200 else 1e-200)" for at in range(3))
+    table = {"h": [True, False, None], "y0": [None, None, True], "y1": [None, None, True], "y2": [None, None, True]}
+    fit = ppl.parse(f"node h: bool ~ Table()\n{signs}").fit(table, weights=[1, 2, 5], smoothing=0)
+    grid = np.linspace(0.001, 0.999, 100_000)
+    heights = np.log(grid) + 2 * np.log(1 - grid) + 5 * (np.log(1 + 2 * grid) + 600 * math.log(0.1))
+    assert fit.params["h table"][1] == pytest.approx(grid[heights.argmax()], abs=1e-4)
+    assert fit.log_likelihood == pytest.approx(heights.max(), abs=1e-6)
