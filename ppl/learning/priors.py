@@ -42,11 +42,11 @@ from ppl.results.labels.modes import drift_of
 # In sweeps: before the first update, since labels at random suggest a vast concentration, and between updates.
 _BURN_IN, _BETWEEN = 50, 10
 # A small model takes as many draws of its counts for each update as this work allows.
-_WORK, _MOST_DRAWS = 1e6, 30
+_WORK, _MOST_DRAWS = 1e6, 5
 # A run may rest for long before it finds a better mode, so it goes on for this much work, within these bounds.
 _FIRST_WORK, _FEWEST_ITERATIONS = 2e8, (40, 200)
 _UPDATES = 2
-_MOST_LOG_DRIFT, _NEXT_TO_NOTHING = 0.05, 1e-3
+_MOST_LOG_DRIFT, _NEXT_TO_NOTHING = 0.05, 0.01
 _USUAL_START, _LEAST, _MOST = 0.1, 1e-10, 1e10
 
 

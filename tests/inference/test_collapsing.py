@@ -133,6 +133,22 @@ def test_a_prior_on_documents_that_outweighs_the_vocabulary(kernel):
     assert_matches(LDA, data, [range(2)] * 6, lambda z: lda(z, alpha, eta), thin=60, draws=60_000)
 
 
+@kernels("narrow", also=["wide"])
+def test_a_prior_for_each_row(kernel):
+    text = LDA.replace(
+        "node phi[topics, vocab] ~ Dirichlet(eta)", "data seeds[topics, vocab]; data leaning[docs, topics]"
+    )
+    text = text.replace("Dirichlet(alpha)", "Dirichlet(leaning[d])")
+    text += "plate k in topics { node phi[k, vocab] ~ Dirichlet(seeds[k]) }"
+    seeds, leaning = np.array([[2, 0.1, 0.3], [0.2, 0.4, 0.1]]), np.array([[0.3, 1], [1, 1], [2, 0.5]])
+
+    def log_joint(z):
+        documents = sum(marginal(0 * z[d == DOCS], z[d == DOCS], 1, leaning[d]) for d in (0, 2))
+        return documents + sum(marginal(0 * z[z == k], WORDS[z == k], 1, seeds[k]) for k in (0, 1))
+
+    assert_matches(text, {"w": TEXTS, "seeds": seeds, "leaning": leaning}, [range(2)] * 6, log_joint)
+
+
 def test_a_flat_table_in_any_order():
     order = np.array([0, 3, 1, 4, 2, 5])
     data = {**DATA, "docs": 3, "doc": DOCS[order], "w": WORDS[order]}

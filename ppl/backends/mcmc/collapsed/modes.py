@@ -109,7 +109,7 @@ class ModeRun(Run):
                 self.sweep(first + length * number // count - self.swept)
                 draws.append(self.sampler.values(self.chains[best]))
                 heights.append(self.log_joints[best])
-            faults = self._faults(first)
+            faults = self._faults(first) + self._still(draws)
             if settings.draws or not faults or budget - self.swept < length:
                 return self.answer(best, draws, np.array([heights]), faults)
             length = min(self.swept, budget - self.swept)
@@ -153,6 +153,12 @@ class ModeRun(Run):
                     Fault(name, name, "unsettled", f"still moved by {np.abs(drift).max():,.4g} in the last round")
                 )
         return faults
+
+    def _still(self, draws: list[dict[Array, Numbers]]) -> list[Fault]:
+        """A step that is always refused would look settled."""
+        nodes = [node for node in self.sampler.collapse.rest if node.support != "simplex" and len(draws) > _NOTED_EVERY]
+        still = [node for node in nodes if np.array_equal(draws[0][node.stored], draws[-1][node.stored])]
+        return [Fault(node.name, node.name, "slow", "never moved") for node in still]
 
     def _stability(self, best: int) -> dict[str, Numbers]:
         """For each label, and under the name of the table that tells most of it."""

@@ -51,7 +51,7 @@ def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> 
             return driver.sample(graph, first, request, settings)
         budget = int(np.clip(_TRIAL_WORK / first.work, _FEWEST_TRIAL_SWEEPS, driver.MOST_SWEEPS))
         answer = driver.sample(graph, first, request, replace(settings, max_sweeps=settings.max_sweeps or budget))
-        has_modes = answer.faults and all(fault.kind in ("apart", "slow") for fault in answer.faults)
+        has_modes = answer.faults and all(fault.kind in ("apart", "slow", "divergent") for fault in answer.faults)
         return sample_one_mode(sampler(False), request, settings) if has_modes and not settings.max_sweeps else answer
 
     lines = lines_of(graph, first)

@@ -23,6 +23,8 @@ from ppl.ir.terms import Term, is_const, subterms
 MANY_LABELS = 1000
 # In draws that a label picks the rows for: too few to hold a chain in a mode, and enough to even if some are labelled.
 _FEW_DRAWS, _VAST = 50, 20_000
+# With more draws than this each, labels hardly move once they have settled.
+_WORDY = 20
 _MOST_COUNTS, _LONG_CHAIN = 256, 2000
 
 
@@ -191,24 +193,24 @@ class Collapse:
         )
 
     @cached_property
-    def _components(self) -> list[Variable]:
-        return [node for node in self.pickers if node.stored not in self.graph.program.recursive_arrays]
+    def _held_draws(self) -> float:
+        """The most draws that one kind of label shares out, if it is a token or is held fast by many draws of its own."""
+        store, tokens = self.graph.store, [each.pair.node for each in self.tokens]
+        free = (node for node in self.pickers if node.stored not in self.graph.program.recursive_arrays)
+        found = ((node, self._picked(node)) for node in free)
+        return max(
+            (count for node, count in found if node in tokens or count > _WORDY * store.count(node.axes)), default=0
+        )
 
     @property
     def is_mixture(self) -> bool:
-        """Whether labels with no tie to each other share out enough draws to be caught in one way of doing so."""
-        return (
-            any(self._picked(node) > _FEW_DRAWS and self._is_open(node) for node in self._components)
-            or self.has_many_modes
-        )
-
-    def _is_open(self, node: Variable) -> bool:
-        """Whether no example says what its values mean."""
-        return bool(self.graph.store.hidden(node.stored).all())
+        """Whether its chains may be caught in different modes."""
+        return self._held_draws > _FEW_DRAWS
 
     @property
     def has_many_modes(self) -> bool:
-        return any(self._picked(node) > (MANY_LABELS if self._is_open(node) else _VAST) for node in self._components)
+        is_labelled = not self.tokens and not any(self.graph.store.hidden(node.stored).all() for node in self.pickers)
+        return self._held_draws > (_VAST if is_labelled else MANY_LABELS)
 
     @property
     def is_closed_form(self) -> bool:

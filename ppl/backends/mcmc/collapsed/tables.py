@@ -11,12 +11,11 @@ from ppl.compiler.program import Factor, Variable
 from ppl.data.derived import Batch
 from ppl.distributions.laws import Basic, Branch, Law
 from ppl.errors import Span
-from ppl.factors.barren import sums_to_one
 from ppl.factors.conditionals import LogCount, log_counts
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import BOOL, Array, Axis, constant_array, flat_address
 from ppl.ir.evaluate import Indices, Points, gather
-from ppl.ir.formulas import Vector, exp, log, log_rising, weigh
+from ppl.ir.formulas import Vector, exp, log, log_rising, require, weigh
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import ONE, TRUE, ZERO, Term, apply, cast, choose, load, reduce, rewrite, total
@@ -97,7 +96,9 @@ class Table:
             cells = choose(count > 0, log_rising(cast(self.cell, "real"), count), 0)
             return [
                 Factor(self.axes, cells, self.span),
-                Factor(self.axes[:-1], -log_rising(self.row_mass, row_total), self.span),
+                Factor(
+                    self.axes[:-1], require(_validity(self.node.law)) - log_rising(self.row_mass, row_total), self.span
+                ),
             ]
         # A normaliser is then worked out once for each row.
         parts = list(signed_parts(self.cell))
@@ -179,13 +180,20 @@ def _concentration(law: Law, last: Term) -> Term | None:
     return None
 
 
+def _validity(law: Law | None) -> Term:
+    """What its concentration must satisfy, and no check before inference could settle."""
+    if isinstance(law, Branch):
+        return choose(law.condition, _validity(law.then), _validity(law.otherwise))
+    return law.valid if isinstance(law, Basic) else TRUE
+
+
 def table_of(graph: FactorGraph, node: Variable) -> Table | None:
     """None unless the node is a Dirichlet or a Beta that is wholly unknown."""
     if not node.law or node.support not in ("simplex", "unit") or not graph.store.hidden(node.stored).all():
         return None
     last = Axis.along(node.axes[-1].domain if node.support == "simplex" else BOOL)
     cell = _concentration(node.law, last.over)
-    if cell is None or (node.support == "simplex" and node.axes[-1].is_ragged) or not sums_to_one(graph, node):
+    if cell is None or (node.support == "simplex" and node.axes[-1].is_ragged):
         return None
     return Table(node.name, (*graph.program.factor_of[node.stored].axes, last), cell, node.span, node)
 
