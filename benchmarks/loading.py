@@ -16,7 +16,7 @@ import ppl
 from ppl.data.coding import compact_table
 from ppl.questions.asking import Call, Question
 
-ROWS, REPEATS = 1_000_000, 3
+ROWS, REPEATS = 1_000_000, 5
 RNG = np.random.default_rng(0)
 COLOURS = np.array(["red", "green", "blue", "amber", "violet"])
 

@@ -73,7 +73,7 @@ def words_of(chunks: Any) -> Column:
         lengths, padded = np.diff(starts), np.append(letters, np.zeros(WORD_BYTES, np.uint8))
         if lengths.max() > WORD_BYTES or not letters.all():
             return column_of(chunks)
-        own = np.ndarray(letters.size + 1, "<u8", padded, strides=(1,))[starts[:-1]] & _MASKS.take(lengths)
+        own = np.ndarray(letters.size + 1, "<u8", padded, strides=(1,)).take(starts[:-1]) & _MASKS.take(lengths)
         slots = ((own * _SCRAMBLER) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
         new = np.flatnonzero(words.take(slots) != own)
         while new.size:
