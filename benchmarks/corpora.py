@@ -36,8 +36,8 @@ def main():
     print(f"| the same from a zipped table | {seconds(lambda: ppl.topics.read(path)):.2f} s | | |")
     corpus = ppl.topics.read(texts)
     large = corpus[list(range(len(corpus))) * -(-TOKENS // corpus.codes.size)]
-    starting = seconds(lambda: ppl.load("lda").infer(large, method="gibbs", chains=1, warmup=0, draws=1))
-    print(f"| bind {large.codes.size:,} tokens and sweep once | {starting:.2f} s | | |")
+    starting = seconds(lambda: ppl.load("lda").infer(large, chains=1, warmup=0, draws=4))
+    print(f"| bind {large.codes.size:,} tokens and sweep 4 times | {starting:.2f} s | | |")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def check_size(vertices: int, edges: int = 0) -> None:
     for count, most, what in ((vertices, MOST_VERTICES, "vertices"), (edges, MOST_EDGES, "edges")):
         if count > most:
             cure = "draw a smaller model or data set, or the plate diagram of a model with plates"
-            raise Intractable(f"the picture would have {count:,} {what}; the limit is {most:,}", help=cure)
+            raise Intractable(f"the picture would have too many {what}; the limit is {most:,}", help=cure)
 
 
 def find_graphviz() -> str | None:

@@ -23,7 +23,7 @@ def draw(
     compilations: Compilations, call: Call, kind: str = "plates", observed: str | Iterable[str] = ()
 ) -> dot.Diagram:
     check_kind(kind, KINDS)
-    names = [observed] if isinstance(observed, str) else list(observed)
+    names = list(map(str, observed if isinstance(observed, Iterable) and not isinstance(observed, str) else [observed]))
     if kind == "network":
         if names:
             raise ModelError("a network shows a posterior, so it needs values in `data`, not names in `observed`")
