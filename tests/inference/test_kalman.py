@@ -1,5 +1,7 @@
 """Gaussian chains against dense algebra on the model's own log joint, and against published figures."""
 
+import json
+import re
 
 import numpy as np
 import pytest
@@ -148,3 +150,111 @@ def test_vector_states_follow_the_textbook(states, outputs, missing):
         np.testing.assert_allclose(found["x"].mean, [mean for mean, _ in expected], atol=1e-8)
         np.testing.assert_allclose(found["x"].sd ** 2, [np.diag(cov) for _, cov in expected], rtol=1e-8)
         assert found.log_evidence == pytest.approx(evidence, rel=1e-10)
+
+
+def test_a_covariance_keeps_its_definiteness():
+    constant = "node c ~ Normal(0, var=1e8); plate t in T { let x[t] = %s; node y[t] ~ Normal(x[t], var=1e-8) }"
+    walk = """plate t in T { node x[t] ~ if first(t) then Normal(0, var=1e8) else Normal(x[t - 1], var=1e-40)
+      node y[t] ~ Normal(x[t], var=1e-8) }"""
+    for text in (constant % "c", constant % "if first(t) then c else x[t - 1]", walk):
+        model = ppl.parse(text)
+        # The first calls on so small a model go to the general solver.
+        for _ in range(5):
+            smoothed = model.infer({"y": [1, 3]})["x"]
+            np.testing.assert_allclose([smoothed.mean, smoothed.sd**2], [[2, 2], [5e-9, 5e-9]], rtol=1e-12)
+        filtered = model.infer({"y": [1, 3]}, filtered=True)["x"]
+        np.testing.assert_allclose([filtered.mean, filtered.sd**2], [[1, 2], [1e-8, 5e-9]], rtol=1e-12)
+
+
+def test_the_nile(shared):
+    folder = shared / "data" / "sequences"
+    expected = json.loads((folder / "expected.json").read_text())["nile_local_level"]
+    model, y = ppl.load("local_level"), np.loadtxt(folder / "nile.csv", delimiter=",", skiprows=1)[:, 1]
+    gappy = np.where(np.isin(np.arange(100) // 20, [1, 3]), np.nan, y)
+    for name, values in (("fixed", y), ("fixed_with_positions_20_to_39_and_60_to_79_missing", gappy)):
+        data, own = {"y": values, "level_variance": 1469.1, "noise_variance": 15099}, expected[name]
+        smoothed, filtered, at = model.infer(data), model.infer(data, filtered=True), own["positions"]
+        assert smoothed.log_evidence == filtered.log_evidence == pytest.approx(own["log_likelihood"], rel=1e-10)
+        np.testing.assert_allclose(filtered["level"].mean[at], own["filtered_mean"], rtol=1e-10)
+        np.testing.assert_allclose(smoothed["level"].mean[at], own["smoothed_mean"], rtol=1e-10)
+        np.testing.assert_allclose(smoothed["level"].sd[at] ** 2, own["smoothed_variance"], rtol=1e-10)
+    fitted = ppl.parse(re.sub(r"Normal\(0, var.*?\)", "Flat()", model.to_pgm())).fit({"y": y})
+    found = [fitted.params[name] for name in ("noise_variance", "level_variance")]
+    assert fitted.converged and found == pytest.approx(
+        list(expected["maximum_likelihood_diffuse_start"].values()), 1e-4
+    )
+
+
+@pytest.mark.parametrize("plates", ["s in S, t in T[s]", "s in S, t in T", "t in T, s in S"])
+@pytest.mark.parametrize("is_filtered", [False, True])
+def test_each_series_is_as_it_would_be_alone(plates, is_filtered):
+    step = """node x[{at}] ~ Normal(if first(t) then 0 else 0.9 * x[{before}] + {drift}, 1)
+      node y[{at}] ~ Normal(x[{at}], 2)"""
+    at, is_ragged = "t, s" if plates[0] == "t" else "s, t", "[" in plates
+    many = step.format(at=at, before=at.replace("t", "t - 1"), drift="b[s]")
+    model = ppl.parse(f"node b[S] ~ Normal(0, 1); plate {plates} {{ {many} }}")
+    one = ppl.parse(f"node b ~ Normal(0, 1); plate t in T {{ {step.format(at='t', before='t - 1', drift='b')} }}")
+    rows = [series(seed, (3,) * (seed % 2))[: 26 - 5 * (seed % 6) * is_ragged] for seed in range(9)]
+    found = model.infer({"y": np.transpose(rows) if at == "t, s" else rows}, filtered=is_filtered)
+    alone = [one.infer({"y": row}, filtered=is_filtered) for row in rows]
+    assert isinstance(found.answer, ChainAnswer) and "a state of 2 numbers" in str(model.explain({"y": rows}))
+    assert found.log_evidence == pytest.approx(sum(each.log_evidence for each in alone))
+    for name, moment in (("x", "mean"), ("x", "sd"), ("b", "mean"), ("b", "sd")):
+        ours = getattr(found[name], moment)
+        for own, each in zip(ours.T if at == "t, s" else ours, alone, strict=True):
+            np.testing.assert_allclose(own, getattr(each[name], moment), atol=1e-10)
+
+
+def test_what_is_still_flat_has_no_filtered_mean():
+    found = ppl.parse(CHAINS["seasons"].replace("node y", "let both[t] = x[t] + s[t]; node y")).infer(
+        {"y": series(gaps=())}, filtered=True
+    )
+    assert np.isinf(found["x"].sd).tolist() == np.isnan(found["x"].mean).tolist() == [True] * 3 + [False] * 23
+    np.testing.assert_allclose([found["both"].mean[:4], found["both"].sd[:4]], [series(gaps=())[:4], np.ones(4)])
+
+
+def test_an_improper_chain_is_refused():
+    text = CHAINS["seasons"].replace("x[t] + s[t]", "0.3 * x[t] + s[t] + mu / 7") + "; node mu ~ Flat()"
+    with pytest.raises(ppl.Intractable, match="improper"):
+        ppl.parse(text).infer({"y": series()}, method="linear-gaussian")
+
+
+def test_filtering_refuses_what_is_not_of_one_step():
+    text = LEVEL.replace("node y", "let last[t] = if first(t) then 0 else x[t - 1]; node y")
+    found = ppl.parse(text).infer({"y": series()}, filtered=True)
+    assert found["2 * x[3] + 1"].mean == pytest.approx(2 * found["x"].mean[3] + 1)
+    assert found.prob(f"x[3] > {found['x'].mean[3]}") == pytest.approx(0.5)
+    for text, message in (
+        ("x[3] - x[2]", "one step"),
+        ("sum(x)", "one step"),
+        ("last", "one step"),
+        ("x[3]^2", "closed"),
+    ):
+        with pytest.raises(ppl.ModelError, match=message):
+            found[text]
+    with pytest.raises(ppl.ModelError, match="no joint draws"):
+        found["x"].draws  # noqa: B018
+    with pytest.raises(ppl.Intractable, match="cannot be filtered"):
+        ppl.parse(LEVEL.replace("Normal(x[t],", "Normal(x[25 - t],")).infer({"y": series()}, filtered=True)
+
+
+@pytest.mark.parametrize("name", ["regression", "seasons", "companion"])
+def test_draws_and_joint_moments(name):
+    model, data = ppl.parse(CHAINS[name]), data_for(CHAINS[name])
+    found, expected = model.infer(data, seed=1), general(model, data)
+    draws, gap = found["x"].draws.reshape(4000, -1), expected["x[12] - x[10]"]
+    np.testing.assert_allclose((draws.mean(axis=0) - expected["x"].mean) / expected["x"].sd, 0, atol=0.07)
+    assert np.std(draws[:, 12] - draws[:, 10]) == pytest.approx(gap.sd, rel=0.05)
+    first = expected.answer.graph.unknown_elements()[4]
+    for scope in (np.array([[first, first + 1, -1], [first + 3, -1, first + 2]]), np.array([[first, first + 15]])):
+        for ours, theirs in zip(found.answer.moments(scope), expected.answer.moments(scope)):
+            np.testing.assert_allclose(ours, theirs, atol=1e-9)
+
+
+def test_a_long_deterministic_decay_neither_overflows_nor_drifts():
+    model = ppl.parse("""node c ~ Normal(0, 1)
+      plate t in T { let x[t] = if first(t) then c else 0.5 * x[t - 1]; node y[t] ~ Normal(x[t], 1) }""")
+    y, weights = series(gaps=(), shape=(6000,)), 0.5 ** np.arange(6000)
+    found, precision = model.infer({"y": y}), 1 + weights @ weights
+    np.testing.assert_allclose(found["x"].mean, weights * (weights @ y) / precision, atol=1e-100)
+    np.testing.assert_allclose(found["x"].sd, weights / np.sqrt(precision), atol=1e-100)

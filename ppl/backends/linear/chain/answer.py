@@ -166,4 +166,5 @@ class ChainAnswer(NormalAnswer):
 
 def is_tiny(graph: FactorGraph) -> bool:
     """Whether the general solver can do without compiled code."""
-    return sum(graph.store.count(node.axes) for node in graph.latents) <= _FEW_UNKNOWNS
+    arrays = {*(node.stored for node in graph.latents), *graph.program.recursive_arrays}
+    return sum(graph.store.count(array.axes) for array in arrays) <= _FEW_UNKNOWNS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ppl.backends.linear.answer import Drawing
 from ppl.backends.linear.chain.answer import ChainAnswer, FarApart
 from ppl.backends.linear.chain.passes import Pass, Passes
 from ppl.backends.linear.rows import Rows
+from ppl.data.derived import Batch
 from ppl.errors import Intractable, ModelError
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import flat_address
@@ -32,9 +33,16 @@ def _refuse_joint() -> NoReturn:
 class FilteredAnswer(ChainAnswer):
     """What the data so far leaves flat has the mean NaN and an infinite sd."""
 
-    def __init__(self, graph: FactorGraph, drawing: Drawing, passes: Passes, found: Pass) -> None:
+    def __init__(self, graph: FactorGraph, drawing: Drawing, passes: Passes, found: Pass, constant: float) -> None:
         super().__init__(graph, drawing._replace(inexact=()), passes, found, _refuse_joint)
-        self.note = "each step given the data up to it"
+        self.note, self._constant = "each step given the data up to it", constant
+
+    def _evidence(self) -> float | None:
+        squares, volume = self._passes.backwards()
+        return self._constant - squares / 2 + volume if np.isfinite(squares + volume) else None
+
+    # It takes a pass of its own, so it waits until it is read.
+    log_evidence = cast(float | None, cached_property(_evidence))
 
     @cached_property
     def _rooted(self) -> Pass:
@@ -44,7 +52,7 @@ class FilteredAnswer(ChainAnswer):
         return super()._normal(quantity, self._blanked(*moments))
 
     def _blanked(self, means: Numbers, sds: Numbers) -> tuple[Numbers, Numbers]:
-        return np.where(np.isinf(sds), np.nan, means) if self._passes.system.templates.has_flat else means, sds
+        return np.where(np.isinf(sds), np.nan, means) if self._passes.system.has_flat else means, sds
 
     def _across_steps(self, quantity: Quantity) -> NoReturn:
         raise ModelError(f"`{quantity.name}` is not a quantity of one step, so it cannot be filtered", help=_CURE)
@@ -79,8 +87,8 @@ class FilteredAnswer(ChainAnswer):
             raise FarApart from None
         if place.depth < len(layout.frame.axes):
             return None
-        points = layout.points(store)
-        points = layout.points(store, np.flatnonzero(points.full(place.present)))
+        points = layout.points(batch := Batch(store, 1))
+        points = layout.points(batch, np.flatnonzero(points.full(place.present)))
         addresses = layout.table(points, substitute(flat_address(axes), place.positions), place.own)
         steps = np.full(store.count(axes), -1)
         steps[addresses] = points.indices[INSTANCE][:, None]
@@ -90,7 +98,7 @@ class FilteredAnswer(ChainAnswer):
         return self._blanked(*super()._spread(quantity, rows))
 
     def _lengths(self, roots: Numbers, starts: Numbers) -> Numbers:
-        if not self._passes.system.templates.has_flat:
+        if not self._passes.system.has_flat:
             return super()._lengths(roots, starts)
         proper, flat = np.hsplit(roots, 2)
         is_flat = np.abs(np.add.reduceat(flat, starts)) > _CANCELLED * np.add.reduceat(np.abs(flat), starts)

@@ -66,7 +66,7 @@ class Layout:
     def __init__(self, graph: FactorGraph, frame: Frame, partial: Sequence[Array]) -> None:
         store = graph.store
         self.frame, self.partial, self._indices = frame, partial, store.instances(frame.axes).indices
-        self.steps, points = self._indices[INSTANCE].size, self.points(store)
+        self.steps, points = self._indices[INSTANCE].size, self.points(Batch(store, 1))
         self.positions = self._indices[frame.axes[-1].over]
         if not self.steps:
             raise Intractable("it has no steps")
@@ -97,9 +97,14 @@ class Layout:
         self.joint_kinds = Kinds.of(self.marks)
         self._number_columns(store, points)
 
-    def points(self, store: Store, steps: Numbers | None = None) -> Points:
+    def points(self, batch: Batch, steps: Numbers | None = None) -> Points:
+        """These steps, or all, once for each draw."""
         indices = self._indices if steps is None else {over: each[steps] for over, each in self._indices.items()}
-        return Points(Batch(store, 1).read, {**indices, DRAW: np.zeros(1, dtype=np.int64)}, indices[INSTANCE].shape)
+        draws = np.zeros(1, dtype=np.int64)
+        if batch.size > 1:
+            draws, places = np.divmod(np.arange(batch.size * indices[INSTANCE].size), indices[INSTANCE].size)
+            indices = {over: each[places] for over, each in indices.items()}
+        return Points(batch.read, {**indices, DRAW: draws}, indices[INSTANCE].shape)
 
     @staticmethod
     def sizes(store: Store, loops: Loops) -> list[int]:
@@ -130,7 +135,7 @@ class Layout:
         if is_static or leading != [axis.over for axis in self.frame.axes] or not self.present[array].all():
             steps = np.flatnonzero(np.broadcast_to(self.present[array], self.steps))
             address = substitute(array.address, place.positions)
-            self.grids[array] = grid = self.table(self.points(store, steps), address, place.own)
+            self.grids[array] = grid = self.table(self.points(Batch(store, 1), steps), address, place.own)
             self.numbers[array] = numbers = np.zeros(grid.size, dtype=np.int64)
             numbers[grid] = steps[:, None] * self.widths[array] + np.arange(self.widths[array])
 
@@ -244,6 +249,7 @@ class Layout:
             is_plain = array in self.fresh and array not in self.observed and not frame.is_static(array)
             self.columns[array][0] = self.fresh[array] if is_plain else claim(self.widths[array])
         self.column_count = count
+        self.row_count = count - self.unit + sum(math.prod(self.sizes(store, each.loops)) for each in self.squares)
         # The inputs that are whole arrays as they lie, which need no evaluating.
         self.whole_inputs = {
             given

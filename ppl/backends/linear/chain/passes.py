@@ -26,6 +26,8 @@ class Pass(NamedTuple):
     means: Numbers
     sds: Numbers
     roots: int
+    # Whether doubles could hold it all. An sd may still be infinite because of a flat prior.
+    is_finite: bool = True
 
 
 class Passes:
@@ -39,9 +41,13 @@ class Passes:
         self._chunk = max(1, _CHUNK_OPERATIONS // (height * height * stride))
         self._offsets, self._earlier = _NOTHING, Pass(_NOTHING, system.keys, _NOTHING, _NOTHING, 0)
 
+    def change(self, cells: Numbers, inputs: Numbers) -> None:
+        """To other numbers in the same places."""
+        self.system, self._inputs = self.system._replace(templates=self.system.templates._replace(cells=cells)), inputs
+
     def backwards(self) -> tuple[float, float]:
         """The least sum of squares, and the log of the integral less the log of the peak."""
-        self._offsets, self._room[:2] = np.empty((self.steps, self._fresh)), 0
+        self._offsets = np.empty((self.steps, self._fresh))
         self._earlier = self._run(k.BACKWARDS, self.system.keys)
         return float(self._room[0]), float(self._room[1])
 
@@ -65,8 +71,8 @@ class Passes:
 
     def _run(self, mode: int, keys: Numbers, roots: int = 0) -> Pass:
         buckets = min(_MOST_BUCKETS, 2 << self.steps.bit_length())
-        lists = np.zeros(k.HEADER + buckets + 3 * self._height, dtype=np.int64)
-        lists[k.USED], turn = padded(self._state), 0
+        lists = np.zeros(k.HEADER + buckets + 4 * self._height, dtype=np.int64)
+        lists[k.USED], turn, self._room[:3] = padded(self._state), 0, 0
         record = self._largest + self._state + self._outputs + roots * (self._slots + self._outputs) + 4 * LANES
         pool = np.empty(self._state + record * (2 + min(self.steps, _FIRST_RECORDS)))
         pool[: self._state] = 0
@@ -77,7 +83,7 @@ class Passes:
                 found = found._replace(pool=self._grown(found.pool, used, turn, record))
             stop = min(self.steps, turn + self._chunk)
             turn = self._call(mode, turn, stop, buckets, found.pool.size - record, keys, self._offsets, lists, found)
-        return found
+        return found if self._room[2] == 0 else found._replace(is_finite=False)
 
     def _grown(self, pool: Numbers, used: int, turn: int, record: int) -> Numbers:
         """Large enough for the rest at the rate so far. Pages that are never written cost nothing."""

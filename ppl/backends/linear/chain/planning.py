@@ -14,6 +14,7 @@ from ppl.backends.linear.chain.answer import ChainAnswer, is_tiny
 from ppl.backends.linear.chain.filtered import FilteredAnswer
 from ppl.backends.linear.chain.frame import Frame
 from ppl.backends.linear.chain.layout import Layout
+from ppl.backends.linear.chain.likelihood import Constant
 from ppl.backends.linear.chain.passes import Pass, Passes
 from ppl.backends.linear.chain.system import System, inputs_of, signatures_of, system_of, templates_of
 from ppl.backends.linear.planning import plan_gaussian
@@ -40,7 +41,7 @@ def plan_chain_or_any(graph: FactorGraph, request: Request) -> Plan | Refusal:
     is_early = graph.program.memo.get("calls", 1) <= _FIRST_CALLS and is_tiny(graph)
     if not is_filtered and (is_early or graph.dropped or (request.maximise and request.targets is not None)):
         return plan_gaussian(graph, request)
-    system = graph.remember(("chain", is_filtered), lambda: _system(graph, bool(is_filtered)))
+    system = chain_system(graph, bool(is_filtered))
     if isinstance(system, Refusal):
         if not is_filtered:
             return plan_gaussian(graph, request)
@@ -52,6 +53,10 @@ def plan_chain_or_any(graph: FactorGraph, request: Request) -> Plan | Refusal:
         if isinstance(reply, Plan) and reply.cost < _cost(system):
             return reply
     return _plan(graph, request, system, bool(is_filtered))
+
+
+def chain_system(graph: FactorGraph, is_filtered: bool = False) -> System | Refusal:
+    return graph.remember(("chain", is_filtered), lambda: _system(graph, is_filtered))
 
 
 def _system(graph: FactorGraph, is_filtered: bool) -> System | Refusal:
@@ -68,9 +73,9 @@ def _system(graph: FactorGraph, is_filtered: bool) -> System | Refusal:
         def layout() -> Layout:
             return graph.remember(("layout", key, partial), lambda: Layout(graph, frame, partial))
 
-        templates = graph.remember(("templates", key, partial), lambda: templates_of(store, layout()))
+        templates = graph.remember(("templates", key, partial), lambda: templates_of(Batch(store, 1), layout()))
         signatures = graph.remember(("signatures", key, partial), lambda: signatures_of(store, layout()))
-        return system_of(layout(), templates, *signatures)
+        return system_of(store, layout(), templates, *signatures)
 
     reason = ""
     has_lets = any(array.is_derived and array.is_random for array in graph.program.recursive_arrays)
@@ -89,20 +94,14 @@ def _cost(system: System) -> float:
     return system.layout.steps * (100.0 + system.layout.slot_count**2 * system.layout.fresh_count / 4)
 
 
-def _constant(graph: FactorGraph, frame: Frame) -> float:
-    """The part of the log joint that no unknown changes."""
-    batch = Batch(graph.store, 1)
-    return sum(float(batch.table(term, graph.instances(factor)).sum()) for factor, term in frame.constants.items())
-
-
 def _plan(graph: FactorGraph, request: Request, system: System, is_filtered: bool) -> Plan | Refusal:
     layout, frame = system.layout, system.layout.frame
     drawing = drawing_for(graph, request, lambda: Lineariser(graph, frame.lets))
     if isinstance(drawing, Refusal):
         return drawing
-    constant = graph.remember(("constant", frame), lambda: _constant(graph, frame))
+    constant = graph.remember(("constant", frame), lambda: float(Constant(graph, frame).at(Batch(graph.store, 1))[0]))
     try:
-        inputs = inputs_of(graph.store, system)
+        inputs = inputs_of(Batch(graph.store, 1), system)
     except NotAffine:
         constant = math.nan
     if not math.isfinite(constant):
@@ -113,12 +112,9 @@ def _plan(graph: FactorGraph, request: Request, system: System, is_filtered: boo
         passes = Passes(system, inputs)
         if is_filtered:
             found = passes.forwards(is_filtered=True)
-            if np.isnan(found.sds).any() or not math.isfinite(found.means.sum()):
+            if not found.is_finite:
                 raise Intractable("the filtered distributions are beyond the range of double precision")
-            filtered = FilteredAnswer(graph, drawing, passes, found)
-            squares, volume = passes.backwards()
-            filtered.log_evidence = constant - squares / 2 + volume if math.isfinite(squares + volume) else None
-            return filtered
+            return FilteredAnswer(graph, drawing, passes, found, constant)
         squares, volume = passes.backwards()
         if not math.isfinite(squares + volume) or not _is_sound(system, found := passes.forwards()):
             # The general solver checks further, and names the unknown at fault.
@@ -139,11 +135,8 @@ def _plan(graph: FactorGraph, request: Request, system: System, is_filtered: boo
 
 
 def _is_sound(system: System, found: Pass) -> bool:
-    widest = float(found.sds.max())
-    if not math.isfinite(widest + found.means.sum()):
-        return False
-    if not system.templates.has_flat:
-        return True
+    if not (found.is_finite and system.has_flat):
+        return found.is_finite
     layout = system.layout
     held = np.abs(system.templates.cells[:, : system.templates.active.max()]).max(axis=(0, 1), initial=0)
     return all(

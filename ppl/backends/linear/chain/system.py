@@ -10,6 +10,7 @@ from ppl.backends.linear.affine import NotAffine
 from ppl.backends.linear.chain.frame import Square
 from ppl.backends.linear.chain.kernels.dense import LANES, padded
 from ppl.backends.linear.chain.layout import Kinds, Layout, Loops, inside, marked
+from ppl.data.derived import Batch
 from ppl.data.store import Store
 from ppl.errors import Intractable
 from ppl.ir.arrays import Loop
@@ -25,8 +26,8 @@ class Templates(NamedTuple):
 
     cells: Numbers
     active: Numbers
-    # Whether some unknown has no density of its own.
-    has_flat: bool
+    # How many of the active rows each square has.
+    by_square: Numbers
 
 
 class System(NamedTuple):
@@ -37,6 +38,7 @@ class System(NamedTuple):
     shape: Numbers
     signatures: Numbers
     keys: Numbers
+    has_flat: bool
 
 
 def _slopes(layout: Layout, term: Term, points: Points, loops: Loops) -> Numbers:
@@ -87,53 +89,64 @@ def _summed(layout: Layout, body: Term, points: Points, loops: Loops) -> Numbers
     return np.asarray(np.einsum("j...,j...c->...c", scales, slopes))
 
 
-def _rows(store: Store, layout: Layout, square: Square) -> tuple[Numbers, Numbers]:
-    """With shape (its own kinds, rows, columns), and which rows count."""
-    points = inside(layout.points(store, layout.kinds[square].firsts), square.loops)
+def _rows(batch: Batch, layout: Layout, square: Square) -> tuple[Numbers, Numbers]:
+    """With shape (kinds, rows, columns), and which rows count. It is worked out only for its own kinds."""
+    own = layout.kinds[square]
+    points = inside(layout.points(batch, own.firsts), square.loops)
     weights = points.full(square.weight)[..., None]
     rows = np.where(weights == 0, 0, _slopes(layout, square.term, points, square.loops) * np.sqrt(weights))
     if not np.isfinite(rows).all():
         raise NotAffine
-    rows = np.moveaxis(rows.T, 0, -1).reshape(points.shape[-1], -1, layout.column_count)
-    return rows, weights.T.reshape(rows.shape[:2]) != 0
+    rows = rows.transpose(*range(rows.ndim - 2, -1, -1), -1).reshape(points.shape[-1], -1, layout.column_count)
+    kinds = (own.firsts.size * np.arange(batch.size)[:, None] + own.of_step[layout.joint_kinds.firsts]).ravel()
+    return rows[kinds], (weights.T.reshape(rows.shape[:2]) != 0)[kinds]
 
 
-def templates_of(store: Store, layout: Layout) -> Templates:
-    frame, firsts, columns = layout.frame, layout.joint_kinds.firsts, layout.unit + 1
-    height = layout.column_count - columns + sum(np.prod(layout.sizes(store, each.loops)) for each in layout.squares)
-    if firsts.size * float(height) * layout.column_count > _MOST_COEFFICIENTS:
-        raise Intractable(f"its steps have over {_MOST_COEFFICIENTS:,} different coefficients")
+def _derived(batch: Batch, layout: Layout) -> Numbers:
+    """For each kind, each derived column in terms of the others."""
+    frame, firsts, columns = layout.frame, np.tile(layout.joint_kinds.firsts, batch.size), layout.unit + 1
     derived = np.zeros((firsts.size, layout.column_count - columns, layout.column_count))
-    for array, own in layout.columns.items():
-        rows, present = own[0] - columns, np.broadcast_to(layout.present[array], layout.steps)[firsts, None]
+    for array, own in layout.columns.items() if derived.size else ():
+        rows = own[0] - columns
         if array in frame.definitions:
-            square = frame.definitions[array]
-            derived[:, rows] = _rows(store, layout, square)[0][layout.kinds[square].of_step[firsts]]
+            derived[:, rows] = _rows(batch, layout, frame.definitions[array])[0]
         elif rows[0] >= 0:
             derived[:, rows, layout.fresh[array]] = 1
             if array in layout.observed:
                 derived[:, rows, layout.observed[array]] = 1
         if frame.is_static(array):
-            derived[:, rows, own[1]] += ~present
+            derived[:, rows, own[1]] += ~np.broadcast_to(layout.present[array], layout.steps)[firsts, None]
     # One `let` may read another in the same step, but never itself.
     solved, links = derived[..., :columns], derived[..., columns:]
     for _ in range(derived.shape[1].bit_length()):
         if links.any():
             solved, links = solved + links @ solved, links @ links
-    parts = [(*_rows(store, layout, square), layout.kinds[square].of_step[firsts]) for square in layout.squares]
-    active = sum((counts.sum(axis=1)[kinds] for _, counts, kinds in parts), np.zeros(firsts.size, dtype=np.int64))
-    shape = firsts.size, int(active.max()) + solved.shape[1], columns
-    cells = np.zeros(np.prod(shape) + LANES)[:-LANES].reshape(shape)
-    cells[:, active.max() :], filled = solved, np.zeros(firsts.size, dtype=np.int64)
-    held = dict.fromkeys(frame.nodes, 0)
-    for square, (rows, counts, kinds) in zip(layout.squares, parts):
-        rows, counts = rows[kinds], counts[kinds]
-        rows = rows[..., :columns] + rows[..., columns:] @ solved if solved.size else rows
-        cells[np.nonzero(counts)[0], (filled[:, None] + counts.cumsum(axis=1) - 1)[counts]] = rows[counts]
-        filled += counts.sum(axis=1)
+    return solved
+
+
+def templates_of(batch: Batch, layout: Layout) -> Templates:
+    """The kinds of each draw follow those of the last."""
+    count, columns = batch.size * layout.joint_kinds.firsts.size, layout.unit + 1
+    if count * layout.row_count * layout.column_count > _MOST_COEFFICIENTS:
+        raise Intractable(f"its steps have over {_MOST_COEFFICIENTS:,} different coefficients")
+    derived, parts = _derived(batch, layout), [_rows(batch, layout, square) for square in layout.squares]
+    counts = np.concatenate([np.zeros((count, 0), dtype=bool), *(counts for _, counts in parts)], axis=1)
+    rows = np.concatenate([np.zeros((count, 0, layout.column_count)), *(rows for rows, _ in parts)], axis=1)
+    rows = rows[..., :columns] + rows[..., columns:] @ derived if derived.size else rows
+    active, owners = counts.sum(axis=1), np.array([counts.sum(axis=1) for _, counts in parts])
+    height = int(active.max())
+    cells = np.zeros(count * (height + derived.shape[1]) * columns + LANES)[:-LANES].reshape(count, -1, columns)
+    cells[:, :height][np.arange(height) < active[:, None]], cells[:, height:] = rows[counts], derived
+    return Templates(cells, active, owners)
+
+
+def _has_flat(store: Store, layout: Layout, templates: Templates) -> bool:
+    """Whether some unknown has no density of its own."""
+    held, uses = dict.fromkeys(layout.frame.nodes, 0), np.bincount(layout.joint_kinds.of_step)
+    for square, counts in zip(layout.squares, templates.by_square):
         if square.factor and square.factor.owner and square.factor.owner.stored in held:
-            held[square.factor.owner.stored] += int(counts.sum(axis=1) @ np.bincount(layout.joint_kinds.of_step))
-    return Templates(cells, active, any(count < store.count(array.axes) for array, count in held.items()))
+            held[square.factor.owner.stored] += int(counts @ uses)
+    return any(count < store.count(array.axes) for array, count in held.items())
 
 
 def signatures_of(store: Store, layout: Layout) -> tuple[Numbers, Numbers]:
@@ -151,7 +164,7 @@ def signatures_of(store: Store, layout: Layout) -> tuple[Numbers, Numbers]:
     return keys, np.column_stack([kinds, kinds, layout.ended[firsts], hidden])
 
 
-def system_of(layout: Layout, templates: Templates, keys: Numbers, signatures: Numbers) -> System:
+def system_of(store: Store, layout: Layout, templates: Templates, keys: Numbers, signatures: Numbers) -> System:
     fresh, slots, columns, picks = layout.fresh_count, layout.slot_count, layout.unit + 1, layout.picks
     signatures = signatures.copy()
     signatures[:, 1] = templates.active[signatures[:, 0]]
@@ -166,19 +179,20 @@ def system_of(layout: Layout, templates: Templates, keys: Numbers, signatures: N
         | LANES
     )
     height = max(rows + slots, layout.column_count + 2 * slots)
-    sizes = fresh, slots, columns - fresh - slots, derived, rows, left, outputs, templates.has_flat, reads_slots
-    return System(layout, templates, np.array([*sizes, stride, height, *picks]), signatures, keys)
+    has_flat = _has_flat(store, layout, templates)
+    sizes = fresh, slots, columns - fresh - slots, derived, rows, left, outputs, has_flat, reads_slots
+    return System(layout, templates, np.array([*sizes, stride, height, *picks]), signatures, keys, has_flat)
 
 
-def inputs_of(store: Store, system: System) -> Numbers:
-    """With a row for each step. A gap is NaN."""
-    layout = system.layout
+def inputs_of(batch: Batch, system: System) -> Numbers:
+    """With a row for each step, of the one draw. A gap is NaN."""
+    layout, store = system.layout, batch.store
     parts = [layout.by_step(array, store.values(array)) for array in layout.partial]
     for given, first in layout.inputs.items():
-        if given in layout.whole_inputs:
+        if given in layout.whole_inputs and given.term.value not in batch.values:
             parts.append(store.values(given.term.value).reshape(layout.steps, -1))
             continue
-        values = layout.table(layout.points(store), given.term, given.loops)
+        values = layout.table(layout.points(batch), given.term, given.loops)
         if not (is_finite := np.isfinite(values)).all():
             # That does no harm in a branch that is not taken.
             steps, columns = np.nonzero(~is_finite)

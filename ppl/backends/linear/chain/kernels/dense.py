@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ppl.native.pointers import Doubles, Ints, helper
+from ppl.native.pointers import Doubles, Ints, helper, shifted
 from ppl.native.simd import Vector, if_less, load, store, zeros
 
 LANES = 8
@@ -100,29 +100,31 @@ def triangulate(
 
     Each of `pivots` becomes the start of its column's row, or -1 if it has none. Cells left of a pivot are rubbish.
     Gives how many of `rows` are left. If it `flushes`, what cancels becomes exactly zero, so that the rank shows.
+    `pivots` is followed by room for `count` more.
     """
+    moved = shifted(pivots, columns)
     for column in range(columns):
         if not pivots[column]:
             pivots[column] = -1
             continue
-        # The rows with an entry go to the front. The largest is the pivot, so that light rows keep their digits.
-        active, square, largest, best = 0, 0.0, 0.0, 0
+        # Only the rows with an entry are moved. The largest is the pivot, so that light rows keep their digits.
+        active, square, largest, best, place = 0, 0.0, 0.0, 0, 0
         for i in range(count):
             row = rows[i]
             entry = work[row + column]
             if not abs(entry) <= _NEGLIGIBLE:
-                rows[i], rows[active], mirror[active] = rows[active], row, entry
+                moved[active], mirror[active] = row, entry
                 square += entry * entry
-                best, largest = (active if abs(entry) > largest else best), max(largest, abs(entry))
-                active += 1
+                best, place = (active, i) if abs(entry) > largest or not active else (best, place)
+                largest, active = max(largest, abs(entry)), active + 1
         if not active:
             pivots[column] = -1
             continue
         if active > 1:
             norm = -math.copysign(math.sqrt(square), mirror[best])
             mirror[best] -= norm
-            _reflect(work, rows, mirror, active, 1 / (norm * mirror[best]), (column + 1) & -LANES, width, flushes)
-            work[rows[best] + column] = norm
+            _reflect(work, moved, mirror, active, 1 / (norm * mirror[best]), (column + 1) & -LANES, width, flushes)
+            work[moved[best] + column] = norm
         count -= 1
-        pivots[column], rows[best] = rows[best], rows[count]
+        pivots[column], rows[place] = rows[place], rows[count]
     return count

@@ -275,7 +275,7 @@ def step_filter(
     """Like `step_forwards`, given the data so far. The sources of the slots' noise are its first unknowns."""
     fresh, slots, inputs, stride, height = shape[FRESH], shape[SLOTS], shape[INPUTS], shape[STRIDE], shape[HEIGHT]
     work, table, pivots = shifted(room, 2 * stride), shifted(room, (2 + height) * stride), shifted(lists, height)
-    hidden, columns, old = shifted(lists, 2 * height), fresh + slots + inputs, slots
+    hidden, columns, old = shifted(lists, 3 * height), fresh + slots + inputs, slots
     for at in range(slots * (slots + 1) // 2, state_size(shape)):
         old = 2 * slots if state[at] != 0 else old
     unknown, count, slopes = old + fresh, signature[ACTIVE], shifted(room, (2 + 2 * height) * stride)

@@ -7,6 +7,8 @@ once a long series has become steady, and from the second of many series that ar
 
 from __future__ import annotations
 
+import math
+
 from ppl.backends.linear.chain.kernels import steps as s
 from ppl.backends.linear.chain.kernels.dense import LANES, combine, padded
 from ppl.backends.linear.chain.kernels.steps import state_size, step_backwards, step_filter, step_forwards
@@ -63,6 +65,7 @@ def sweep(
 
     `keys` has each step's signature; or going forwards, its record in the pool `earlier`. Backwards, it writes
     `offsets`, and adds to the least sum of squares in `room[0]` and to the log volume in `room[1]`.
+    `room[2]` counts the outputs that are not finite.
     """
     fresh, slots, known, outputs, rows = (
         shape[s.FRESH],
@@ -78,6 +81,7 @@ def sweep(
     table, scratch = shifted(lists, HEADER), shifted(lists, HEADER + buckets)
     used, state, steady, squares, volumes = lists[USED], lists[_CURRENT], lists[_STEADY], 0.0, 0.0
     given[known - 1], turn, step = 1.0, first, steps - 1 - first if mode == BACKWARDS else first % steps
+    faults, may_be_flat = 0, mode == FILTER and shape[s.HAS_FLAT] != 0
     record, last_key, last_state, found_map = 0, -1, -1, 0
     while turn < stop and used < limit:
         for k in range(known - 1):
@@ -153,9 +157,11 @@ def sweep(
             volumes += pool[record + _VOLUME]
         else:
             for k in range(outputs):
-                means[turn * outputs + k], sds[step * outputs + k] = results[slots + k], pool[record + BODY + k]
+                mean, sd = results[slots + k], pool[record + BODY + k]
+                means[turn * outputs + k], sds[step * outputs + k] = mean, sd
+                faults += not (abs(mean) < math.inf and (sd < math.inf or (sd > 0 and may_be_flat)))
         records[step], state, turn = record, int(pool[record + _FOLLOWING]), turn + 1
         step = step - 1 if mode == BACKWARDS else step + 1 if step + 1 < steps else 0
     lists[USED], lists[_CURRENT], lists[_STEADY] = used, state, steady
-    room[0], room[1] = room[0] + squares, room[1] + volumes
+    room[0], room[1], room[2] = room[0] + squares, room[1] + volumes, room[2] + faults
     return float(turn)

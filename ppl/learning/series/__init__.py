@@ -1,0 +1,1 @@
+"""Fitting state-space models."""
