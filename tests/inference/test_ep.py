@@ -68,6 +68,7 @@ def test_one_game_has_the_closed_form(outcome, data):
     assert found.approximate_log_evidence == pytest.approx(np.log(0.5))
 
 
+@pytest.mark.slow
 def test_many_sites_do_not_overshoot_and_gaps_are_predicted():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3000, 2))
@@ -108,6 +109,11 @@ def test_an_admixture_may_have_its_labels_summed_out():
     first, second = (ppl.parse(text).infer(data, method="ep") for text in (ADMIXTURE, summed))
     assert first["theta"].mean == pytest.approx(second["theta"].mean, abs=1e-5)
     assert first.approximate_log_evidence == pytest.approx(second.approximate_log_evidence)
+
+
+def test_a_corpus_of_empty_documents_keeps_its_prior():
+    found = ppl.parse(ADMIXTURE).infer({"phi": PHI, "alpha": 1, "vocab": 4, "w": [[], []]}, method="ep")
+    assert found["theta"].mean == pytest.approx(np.full((2, 3), 1 / 3))
 
 
 def test_a_limit_is_not_convergence():

@@ -6,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 import ppl
 from ppl.cli.main import main
@@ -161,7 +161,7 @@ def test_one_conjugate_block_is_exact():
     assert found.trace[-1] == pytest.approx(gammas + 5 * np.linalg.slogdet(scale)[1] - 6 * np.log(np.pi))
 
 
-@pytest.mark.parametrize("groups", [3, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("groups", [3, 30])
 def test_gaussian_unknowns_share_one_exact_factor(groups):
     model = ppl.parse("""plate g in G { node a[g] ~ Normal(0, 10); node b[g] ~ Normal(a[g], 1) }
         plate i in N { data of[i]: G; data x[i]; node y[i] ~ Normal(a[of[i]] + b[of[i]] * x[i], 2) }""")
@@ -194,22 +194,38 @@ def test_planted_clusters_are_recovered(options):
     assert np.linalg.inv(found["P"].mean) == pytest.approx(np.tile([[1, 0.8], [0.8, 1]], (3, 1, 1)), abs=0.25)
 
 
+@pytest.mark.parametrize(("prior", "law"), [("Gamma(1, 1)", "Poisson(%s)"), ("Normal(0, 3)", "Normal(%s, 2)")])
+def test_a_planted_product_of_factors_is_recovered(prior, law):
+    rng = np.random.default_rng(0)
+    rates = rng.gamma(1, 2, (20, 2)) @ rng.gamma(1, 2, (2, 15))
+    y, outcome = rng.poisson(rates), law % "u[i] @ v[j]"
+    text = f"node u[R, 2] ~ {prior}; node v[C, 2] ~ {prior}; plate i in R, j in C {{ node y[i, j] ~ {outcome} }}"
+    found = infer(text, {"y": y}, max_iter=40)
+    assert np.abs(found["u"].mean @ found["v"].mean.T - rates).mean() < 0.7 * np.abs(y - rates).mean()
+
+
 def test_ordered_means_come_out_in_order():
     for seed in range(3):
         assert infer(*library("mixture"), seed=seed, warmup=0)["mean"].mean == pytest.approx([-2, 2.5], abs=0.4)
 
 
 @pytest.mark.parametrize(
-    ("text", "y", "log_density", "ends"),
+    ("laws", "y", "prior", "likelihood"),
     [
-        ("node u ~ Normal(0, 2); node y ~ Binomial(10, logit=u)", 8, lambda u: stats.norm.logpdf(u, 0, 2) + stats.binom.logpmf(8, 10, special.expit(u)), (-9, 9)),
-        ("node u ~ Normal(0, 2); node y ~ Poisson(exp(u))", 30, lambda u: stats.norm.logpdf(u, 0, 2) + stats.poisson.logpmf(30, np.exp(u)), (1, 6)),
-        ("node u ~ Uniform(1, 5); node y ~ Normal(u, 0.5)", 3.5, lambda u: stats.norm.logpdf(3.5, u, 0.5) - np.log(4), (1, 5)),
-        ("node u ~ HalfCauchy(2); node y ~ Poisson(u)", 9, lambda u: stats.halfcauchy.logpdf(u, 0, 2) + stats.poisson.logpmf(9, u), (0, 50)),
+        (
+            ("Normal(0, 2)", "Binomial(10, logit=u)"),
+            8,
+            stats.norm(0, 2),
+            lambda u: stats.binom.pmf(8, 10, special.expit(u)),
+        ),
+        (("Normal(0, 2)", "Poisson(exp(u))"), 30, stats.norm(0, 2), lambda u: stats.poisson.pmf(30, np.exp(u))),
+        (("Uniform(1, 5)", "Normal(u, 0.5)"), 3.5, stats.uniform(1, 4), lambda u: stats.norm.pdf(3.5, u, 0.5)),
+        (("HalfCauchy(2)", "Poisson(u)"), 9, stats.halfcauchy(0, 2), lambda u: stats.poisson.pmf(9, abs(u))),
     ],
-)  # fmt: skip
-def test_laplace_updates_are_close_to_quadrature(text, y, log_density, ends):
-    mass, first, second = (integrate.quad(lambda u, k=k: u**k * np.exp(log_density(u)), *ends)[0] for k in range(3))
+)
+def test_laplace_updates_are_close_to_quadrature(laws, y, prior, likelihood):
+    text, u = "node u ~ {}; node y ~ {}".format(*laws), np.linspace(-10, 40, 50_001)
+    mass, first, second = (np.trapezoid(u**k * prior.pdf(u) * likelihood(u), u) for k in range(3))
     found, sd = infer(text, {"y": y}), np.sqrt(second / mass - (first / mass) ** 2)
     assert abs(found["u"].mean - first / mass) < 0.05 * sd and found["u"].sd == pytest.approx(sd, rel=0.1)
     assert 0 < np.log(mass) - found.trace[-1] < 0.05
@@ -266,6 +282,21 @@ def test_em_learns_topics_and_their_prior():
     fit = ppl.parse(text).fit({"K": 4, "vocab": 24, "w": data["w"]}, method="variational", restarts=1, tol=1e-6)
     assert worst_match(fit.params["phi"], topics) < 0.1 and 0.2 < fit.params["alpha"] < 0.4
     assert np.diff(fit.trace).min() > -1e-8
+
+
+def test_em_does_not_call_a_collapse_convergence():
+    model = ppl.parse("""param m[2] = [0, 9]; param s[2]: positive = [1, 0.1]
+        plate i in N { node z[i] ~ Categorical([0.5, 0.5]); node y[i] ~ Normal(m[z[i]], s[z[i]]) }""")
+    with pytest.warns(UserWarning, match="`s` is heading for"):
+        assert not model.fit({"y": [-1, 0, 0.5, 1, 9]}, method="variational").converged
+
+
+def test_em_takes_a_table_of_cases_and_a_prior():
+    model = ppl.parse("param p: unit ~ Beta(3, 3); node a ~ Bernoulli(p); node b ~ Bernoulli(if a then 0.9 else 0.2)")
+    table = {"b": [True] * 7 + [False] * 3}
+    found, exact = (model.fit(table, method=method) for method in ("variational", "auto"))
+    assert found.params["p"] == pytest.approx(exact.params["p"], abs=1e-3)
+    assert (found.log_likelihood, found.trace[-1]) == pytest.approx((exact.log_likelihood, exact.trace[-1]), abs=1e-3)
 
 
 def test_the_command_line_says_that_it_is_approximate(capsys):

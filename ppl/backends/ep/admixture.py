@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from ppl.backends.approximate import ApproximateAnswer, without_predictions
 from ppl.backends.ep.kernels import documents as k
 from ppl.backends.ep.settings import Settings, note_on
 from ppl.backends.protocol import Plan, Refusal, Request
+from ppl.backends.variational.answer import MeanField
+from ppl.backends.variational.climbing import Climber
+from ppl.backends.variational.climbing import Settings as Limits
 from ppl.backends.variational.families import Simplexes
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.finite import draw_positions
@@ -36,6 +40,10 @@ def plan_admixture(graph: FactorGraph, settings: Settings, request: Request) -> 
     match field.blocks:
         case [Simplexes() as simplexes, Tokens() as tokens] if len(tokens.nodes) <= 1 and not field.walls:
             node = simplexes.node
+        case [Simplexes()] if not field.walls:
+            # With no labels there is nothing to approximate.
+            run = partial(Climber(field, Limits()).run, request.seed)
+            return Plan(lambda: MeanField(field, run(), request.seed), field.graph.tabulation_cost)
         case _:
             return Refusal(f"of {listing(field.latents)}, only one set of proportions and their labels may be unknown")
     tables = [table for table in tokens.tables if node.stored in table.term.arrays]

@@ -1,4 +1,4 @@
-"""Logs of weighted sums of probabilities, as in `Categorical(theta[d] @ phi)`, where a label has been summed out.
+"""Logs of sums of probabilities or rates, as in `Categorical(theta[d] @ phi)`, where a label has been summed out.
 
 Giving each its label again bounds it from below by terms that are conjugate.
 """
@@ -39,7 +39,9 @@ def without_blends(graph: FactorGraph, piece: Piece, is_fixed: Callable[[Term], 
         inner = term.args[0] if term.op == "log" else term
         inner = inner.args[0] if inner.op == "div" else inner
         is_blend = term.op == "log" and inner.op == "sum" and not inner.args[0].indices and is_fixed(inner.args[0])
-        return inner if is_blend and not inner.arrays.isdisjoint(simplexes) else None
+        if is_blend and inner.arrays.isdisjoint(simplexes):
+            is_blend = inner.args[1].op == "mul" and is_nonnegative(inner.args[1]) and not is_fixed(inner)
+        return inner if is_blend else None
 
     if not any(blended(part) is not None for part in subterms(piece.term, lambda part: not is_fixed(part))):
         yield piece

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from ppl.backends.linear.rows import Rows
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
 
-_FEWEST_VARIABLES, _LARGEST, _MOST_PAIRS = 500, 64, 1 << 26
+_FEWEST_VARIABLES, _LARGEST, _MOST_PAIRS = 20, 64, 1 << 26
+# A variance this many times the conditional one may be made of rounding.
+_SUSPECT = 1e13
 
 
 class Layout:
@@ -42,7 +44,7 @@ class Layout:
 
         ties = np.ones(rows.variables.size), (rows.variables[rows.starts[rows.owners]], rows.variables)
         clusters = csgraph.connected_components(coo_array(ties, (count, count)), directed=False)[1]
-        return Layout(rows, clusters) if np.bincount(clusters).max() <= _LARGEST else None
+        return Layout(rows, clusters) if np.bincount(clusters).max() <= min(_LARGEST, count // 2) else None
 
     def batches(self, cells: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
         """For each size, the variables of the clusters, and a view of their matrices."""
@@ -56,12 +58,19 @@ class Clusters:
 
     def __init__(self, layout: Layout, weights: Numbers, pulls: Numbers) -> None:
         self._layout, self._cells, self.mean = layout, weights @ layout.pairs, np.zeros(pulls.size)
+        held = self._cells[layout.diagonal]
         self.log_volume = pulls.size * math.log(2 * math.pi) / 2
         for variables, matrices in layout.batches(self._cells):
             self.log_volume -= float(np.log(np.linalg.cholesky(matrices).diagonal(axis1=1, axis2=2)).sum())
             matrices[:] = np.linalg.inv(matrices)
             self.mean[variables] = np.einsum("cij,cj->ci", matrices, pulls[variables])
         self.marginal_variances: Numbers = self._cells[layout.diagonal]
+        self._looseness = held * self.marginal_variances
+
+    def fault(self, name: Callable[[int], str]) -> str | None:
+        for variable in np.flatnonzero(~(self._looseness < _SUSPECT))[:1]:
+            return f"the posterior is improper, or too nearly so: next to nothing holds `{name(variable)}` in place"
+        return None
 
     def row_variances(self) -> Numbers:
         return np.asarray(self._layout.pairs @ self._cells)

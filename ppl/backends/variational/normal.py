@@ -203,8 +203,7 @@ class Normals(Block):
     def fault(self, state: State) -> str | None:
         """Why its covariance may be made of rounding."""
         elements = self._graph.unknown_elements
-        if not isinstance(gaussian := state.own[self], Gaussian):
-            return None
+        gaussian: Gaussian | Clusters = state.own[self]
         numbers = np.concatenate([elements([node]) for node in self.nodes])
         return gaussian.fault(lambda variable: self._graph.element_name(int(numbers[variable])))
 

@@ -238,9 +238,9 @@ class Tokens(Block):
             share(first, min(first + step, count), shape[1], self._rows.shape[1], *given, scratch)
             for first in range(0, count, step)
         )
-        counts = counts[:, : self.width].ravel()
-        state.own[self] = logs, counts, taken_out + self.repeats @ np.log(totals)
-        state.values.update(zip(self.moments, np.split(counts, self._ends[1:] * self.width)))
+        flat = counts[:, : self.width].ravel()
+        state.own[self] = logs, flat, taken_out + self.repeats @ np.log(totals)
+        state.values.update(zip(self.moments, np.split(flat, self._ends[1:] * self.width)))
 
     def entropy(self, state: State) -> float:
         """Together with the expected offsets, which stand nowhere else in the bound."""
