@@ -172,7 +172,11 @@ def entry_of(name: str, value: Any, rank: int) -> Entry:
             raise DataError(f"the data for `{name}` mixes lists with dicts along one axis")
         keys = as_cells([key for item in present for key in item]) if any(keyed) else None
         levels.append(Level(np.array([-1 if item is None else len(item) for item in items], dtype=np.int64), keys))
-        if depth == rank - 1 and present and all(type(item) is np.ndarray and item.ndim == 1 for item in present):
+        if present and all(type(item) is np.ndarray and item.ndim == rank - depth for item in present):
+            for inner in range(1, rank - depth):
+                shapes = np.array([item.shape for item in present])
+                levels.append(Level(shapes[:, inner].repeat(shapes[:, :inner].prod(axis=1))))
+            present = present if depth == rank - 1 else [item.ravel() for item in present]
             return _checked(Entry(name, _joined(present), nesting=tuple(levels)), rank, value)
         items = list(chain.from_iterable(item.values() if keys is not None else item for item in present))
     return _checked(Entry(name, as_cells(items), nesting=tuple(levels)), rank, value)

@@ -26,6 +26,7 @@ _ESTIMATORS: tuple[str, ...] = (
     "tables.networks",
     "fields.estimating",
     "priors",
+    "series.estimator",
     "rows.estimating",
 )
 _OWN_OPTIONS = ("max_iter", "tol", "restarts", "weights")
