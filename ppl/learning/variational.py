@@ -100,7 +100,7 @@ class VariationalEM(Estimator):
     def run(self, start: Values, limits: Limits) -> Run:
         field, twins = self._field, self._twins
         self._state.restore(next(saved for values, saved in self._saved if values is start))
-        allowance = limits.tol * max(1, self._climber.count * min(self._climber.count, 1e4) / 10)
+        allowance = limits.tol * max(1, self._climber.count * min(self._climber.count, 1e5) / 10)
         sweep(field)
         trace = [field.bound()]
         while len(trace) <= limits.max_iter and math.isfinite(trace[-1]) and not has_settled(trace, allowance):

@@ -63,7 +63,7 @@ class Climber:
         tokens = [block for block in field.blocks if isinstance(block, Tokens)]
         nodes = (node for node in field.graph.latents if field.block_of.get(node) not in tokens)
         self.count = count = max(1, sum(int(field.graph.unknown(node.stored).sum()) for node in nodes))
-        self.allowance = count * (1e-9 * min(count, 1e4) if settings.tol is None else settings.tol)
+        self.allowance = count * (1e-9 * min(count, 1e5) if settings.tol is None else settings.tol)
         self.cells = count + sum(block.repeats.size * block.width for block in tokens) + 2000 * len(field.summands)
         self.has_modes = (
             bool(field.finite) or sum(isinstance(block, Normals) and block.is_symmetric for block in field.blocks) > 1

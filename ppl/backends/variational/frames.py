@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,25 @@ class Frame(Points):
             self._inner[key] = inner
         return self._inner[key]
 
+    def fold(self, term: Term, bodies: Callable[[Points], tuple[Numbers, ...]], count: int = 1) -> list[Numbers]:
+        """A sum of one length everywhere needs no mask."""
+        sizes = self.value(term.args[0])
+        if term.op != "sum" or sizes.size > 1 or not 0 < sizes.item() * math.prod(self.shape) <= CHUNK_CELLS:
+            return super().fold(term, bodies, count)
+        inner = self.inside(term.value, np.arange(sizes.item()))
+        column = inner.indices[term.value].shape
+        return [np.broadcast_to(body, np.broadcast_shapes(body.shape, column)).sum(axis=0) for body in bodies(inner)]
+
+    def places(self, leaf: Term, addresses: Numbers, size: int) -> Numbers | slice:
+        """The addresses of a load, flat and in range; as a slice if they run on."""
+        found = self._kept.get(("places", leaf))
+        if found is None:
+            found = addresses.ravel().clip(0, size - 1)
+            found = slice(found[0], found[-1] + 1) if found.size and (np.diff(found) == 1).all() else found
+            if addresses.size <= self._state.room:
+                self._kept["places", leaf], self._state.room = found, self._state.room - addresses.size
+        return found if isinstance(found, slice) else np.asarray(found)
+
     def forget(self) -> None:
         """Inner frames refer to this one, so their arrays would otherwise wait for the collector."""
         for inner in self._inner.values():
@@ -162,14 +181,18 @@ def _scatter(frame: Frame, sink: Sink, loops: tuple[Loop, ...], live: Any, out: 
     values = values.sum(axis=alike, keepdims=True) if alike else values
     if out.size:
         flat = np.ascontiguousarray(values, dtype=np.float64).ravel()
-        np.add.at(out, addresses.ravel().clip(0, out.size - 1), flat if scale == 1 else scale * flat)
+        places, flat = frame.places(sink.leaf, addresses, out.size), flat if scale == 1 else scale * flat
+        if isinstance(places, slice):
+            out[places] += flat
+        else:
+            np.add.at(out, places, flat)
 
 
-def keys_of(term: Term, among: Collection[Term], is_fixed: Any) -> list[Term]:
+def keys_of(term: Term, among: Collection[Term], is_fixed: Callable[[Term], bool]) -> list[Term]:
     """The largest parts of `term` that the data and these indices settle. Points that agree in them are alike."""
 
     def is_key(part: Term) -> bool:
-        return all(over in among for over in part.indices) and bool(is_fixed(part))
+        return all(over in among for over in part.indices) and is_fixed(part)
 
     return [part for part in subterms(term, lambda part: not is_key(part)) if is_key(part) and part.indices]
 
