@@ -44,7 +44,11 @@ def as_written(values: Numbers, value: Tensor, store: Store) -> Numbers:
     """Stored numbers as the labels, Booleans or integers that they stand for."""
     if value.domain is None:
         return values.astype(np.float64 if value.term.kind == "real" else np.int64, copy=False)
-    return labels_of(value.domain, store).take(values.astype(np.intp))
+    labels = labels_of(value.domain, store)
+    is_own_position = (
+        values.size > labels.size and labels.dtype.kind == "i" and (labels == np.arange(labels.size)).all()
+    )
+    return values.astype(np.int64) if is_own_position else labels.take(values.astype(np.intp))
 
 
 def labels_of(domain: Domain, store: Store) -> Numbers:

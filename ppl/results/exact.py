@@ -187,7 +187,8 @@ def with_unknowns(graph: FactorGraph, positions: Numbers, nodes: list[Variable] 
     for node in sorted(graph.latents if nodes is None else nodes, key=lambda node: graph.offsets[node.stored]):
         array, unknown = node.stored, graph.unknown(node.stored)
         count = int(np.count_nonzero(unknown))
-        found = positions[done : done + count] + float(graph.store.limits(array)[0])
+        found, low = positions[done : done + count].astype(np.float64, copy=False), graph.store.limits(array)[0]
+        found = found + low if low else found
         if count < unknown.size:
             values[array] = np.multiply.outer(graph.store.values(array), np.ones(positions.shape[1:]))
             values[array][unknown] = found

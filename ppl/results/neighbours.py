@@ -29,7 +29,9 @@ def pairwise(posterior: Posterior, quantity: Quantity) -> Any:
         found = answer.joints(np.column_stack([firsts, firsts + 1]), (size, size)) if firsts.size else np.zeros(0)
     else:
         now = cast(node.stored.element, "int") - int(low)
-        both = Quantity(quantity.name, Tensor(axes, now * size + substitute(now, {last.over: last.over + 1})))
+        both = Quantity(
+            f"pairs of {quantity.name}", Tensor(axes, now * size + substitute(now, {last.over: last.over + 1}))
+        )
         probs, cases = posterior.marginal(both).table
         is_case = (cases >= 0) & (cases < size * size)
         found = np.zeros((len(probs), size * size))

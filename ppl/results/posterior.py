@@ -333,7 +333,9 @@ class Assignment(Mapping[str, Any]):
     def __getitem__(self, text: str) -> Any:
         """A name, an element or any expression."""
         quantity = self.resolve(text)
-        return arrange(self.flat(quantity).copy(), quantity.value.axes, self.graph.store)
+        flat = self.flat(quantity)
+        # Labels are a copy already.
+        return arrange(flat if quantity.value.domain else flat.copy(), quantity.value.axes, self.graph.store)
 
     @within_limits
     def flat(self, quantity: Quantity) -> Numbers:

@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.backends.chains.code import Blocks, Job, tie_features
+from ppl.backends.chains.code import Blocks, Job
 from ppl.backends.chains.passes import Passes, most_probable
+from ppl.backends.chains.sharing import sharing_of
 from ppl.backends.finite import impossible
 from ppl.backends.protocol import Maximum
 from ppl.compiler.program import Variable
@@ -25,12 +26,12 @@ from ppl.results.exact import USE_A_SAMPLER, ExactAnswer, with_unknowns
 
 
 def job_for(graph: FactorGraph, chains: Chains) -> Job:
-    features = tie_features(chains, graph.store)
-    if ("code", features) not in chains.memo:
-        blocks = Blocks(chains, features, Arena({}), {})
+    sharing = sharing_of(chains, graph)
+    if ("code", sharing) not in chains.memo:
+        blocks = Blocks(chains, sharing, Arena({}), {})
         module = Module({}, blocks.arena.local, blocks.lengths)
-        chains.memo["code", features] = blocks, module, module.compile(blocks.functions)
-    blocks, module, addresses = chains.memo["code", features]
+        chains.memo["code", sharing] = blocks, module, module.compile(blocks.functions)
+    blocks, module, addresses = chains.memo["code", sharing]
     environment = Environment(module.slots, blocks.arena.local, 0, lambda array: blocks.values(array, graph))
     return Job(blocks, addresses, environment, graph.store)
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from ppl.backends.chains.kernels import blocks as b
 from ppl.backends.chains.kernels.scaled import WIDEST
+from ppl.backends.chains.sharing import PLACES, Sharing, cases, numbered
 from ppl.data.store import Store
 from ppl.factors.graph import FactorGraph
 from ppl.factors.sequences import BEFORE, POSITION, SEQUENCE, STATE, STEP, Chains, sequence_starts
 from ppl.ir.arrays import Array, Loop
-from ppl.ir.formulas import floor, maximum, minimum
+from ppl.ir.formulas import maximum, minimum
 from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.sums import difference
 from ppl.ir.terms import ZERO, Term, cast, const, index, load, rewrite, substitute, subterms
@@ -23,85 +24,60 @@ from ppl.native.rooms import Arena, Weighted, nested
 from ppl.native.statements import UNIT, Function, Put, Repeat
 from ppl.native.vectors import LANES
 
-_LANE, _PLACES = index("lane"), frozenset({STEP, SEQUENCE, POSITION})
+_LANE = index("lane")
 # A block's potentials should stay in the nearest cache.
 _BLOCK_CELLS, _LONGEST_BLOCK, _SHORTEST_BLOCK = 1024, 256, 32
-_MOST_TABLES, _MOST_TABLE_CELLS = 1024, 1 << 22
-# Each feature of a step that the ties depend on, with its number of values.
-Features = tuple[tuple[Term, int], ...]
-
-
-def tie_features(chains: Chains, store: Store) -> Features | None:
-    """None if the steps differ in too many ways to share a few tables."""
-
-    def is_feature(part: Term) -> bool:
-        is_small = part.kind == "bool" or (part.op == "load" and part.kind == "int" and _has_few_values(part.value))
-        return part in _PLACES or (is_small and bool(part.indices) and part.indices <= _PLACES)
-
-    if "features" not in chains.memo:
-        parts = subterms(chains.tie, lambda part: not (is_feature(part) or part.indices.isdisjoint(_PLACES)))
-        chains.memo["features"] = [part for part in parts if is_feature(part)]
-    if not _PLACES.isdisjoint(chains.memo["features"]):
-        return None
-    found = tuple(
-        (part, 2 if part.kind == "bool" else int(store.limits(part.value)[1]) + 1) for part in chains.memo["features"]
-    )
-    tables = math.prod(size for _, size in found)
-    return found if tables <= 2 or tables <= min(_MOST_TABLES, _MOST_TABLE_CELLS / chains.states**2) else None
-
-
-def _has_few_values(array: Array) -> bool:
-    return array.domain is not None
 
 
 class Blocks:
     """The arrays in `held` are read from the state. Its own memory is taken from `arena`."""
 
-    def __init__(self, chains: Chains, features: Features | None, arena: Arena, held: Mapping[Array, int]) -> None:
+    def __init__(self, chains: Chains, sharing: Sharing, arena: Arena, held: Mapping[Array, int]) -> None:
         self.chains, self.arena, self.held, k = chains, arena, held, chains.states
         self.made: dict[Array, Callable[[FactorGraph], Numbers]] = dict(chains.made)
         self._rows, self._counts, self.lengths = dict[Array, Array](), dict[Array, Term](), dict[Array, Term]()
-        self.lanes = 4 if k <= 4 else 8 if k <= 8 else WIDEST
+        self.lanes = 2 if k <= 2 else 4 if k <= 4 else 8 if k <= 8 else WIDEST
         self.width, height = k + -k % self.lanes, self.lanes if k <= 8 else k + -k % 4
-        self.tables = 0 if features is None else max(1, math.prod(size for _, size in features))
+        self.tables, kinds = cases(sharing.tie), cases(sharing.own)
         block = min(_LONGEST_BLOCK, max(_SHORTEST_BLOCK, _BLOCK_CELLS // k)) if self.tables else _BLOCK_CELLS // k**2
         block = max(LANES, block - block % LANES)
         stride, most = (self.tables + -self.tables % LANES, self.tables) if self.tables else (block, block)
         cells = height * self.width * chains.is_tied
         sizes = {b.COUNT: 1, b.ROWS: block, b.POSITIONS: block, b.LINKS: block, b.OWN: k * block, b.DOUBT: 1}
-        sizes |= {b.TIES: k * k * stride * chains.is_tied, b.EMISSIONS: block * self.width, b.SHIFTS: stride}
+        sizes |= {b.TIES: k * k * stride * chains.is_tied, b.SHIFTS: stride, b.OWN_LINKS: block}
+        sizes |= {b.EMISSIONS: (kinds or block) * self.width, b.OWN_SHIFTS: kinds or block}
         sizes |= {b.FORTH: most * cells, b.BACK: most * cells, b.SUMS: max(1, self.tables) * cells}
         arrays = {field: arena.array("block", size) for field, size in (sizes | {b.VECTORS: 4 * self.width}).items()}
         self.record = np.zeros(b.FIELDS, dtype=np.int64)
         self.record[list(arrays)] = [arena.local[array] for array in arrays.values()]
         has_rows = not (chains.own.indices | chains.tie.indices).isdisjoint((SEQUENCE, POSITION))
-        self.record[: b.SEQUENCES] = k, height, self.width, block, self.tables, chains.is_tied, has_rows
+        self.record[: b.SEQUENCES] = k, height, self.width, block, self.tables, kinds, chains.is_tied, has_rows
         self._places = {STEP: UNIT + _LANE} | {
             place: cast(load(arrays[field], _LANE), "int")
             for place, field in ((SEQUENCE, b.ROWS), (POSITION, b.POSITIONS))
         }
         points = Loop(_LANE, cast(load(arrays[b.COUNT]), "int"))
-        link, tie = self._coded(features)
-        self.own = self._weighted(chains.own, load(arrays[b.OWN], STATE * block + _LANE), (STATE,), points)
-        pair = load(arrays[b.TIES], (BEFORE * k + STATE) * stride + _LANE)
-        self.tie = self._weighted(tie, pair, (BEFORE, STATE), points)
-        links = self._weighted(link, load(arrays[b.LINKS], _LANE), (), points)
-        self.functions = [_filling(each) for each in (self.own, links, self.tie)]
-
-    def _coded(self, features: Features | None) -> tuple[Term, Term]:
-        """The number of a step's table; and the tie, in terms of that number if tables are shared."""
-        if features is None:
-            return _LANE, self.chains.tie
-        number, stride, decoded = ZERO, 1, {}
-        for feature, size in features:
-            number += _clamped(cast(feature, "int"), const(size)) * stride
-            value = floor((_LANE + 0.5) / stride) - size * floor((_LANE + 0.5) / (stride * size))
-            decoded[feature], stride = cast(value, feature.kind), stride * size
-        return number, rewrite(self.chains.tie, decoded.get)
+        link, tie = (_LANE, chains.tie) if sharing.tie is None else numbered(chains.tie, sharing.tie, _LANE)
+        kind, own = (_LANE, chains.own) if sharing.own is None else numbered(chains.own, sharing.own, UNIT + _LANE)
+        cell, pair = (
+            load(arrays[b.OWN], STATE * block + _LANE),
+            load(arrays[b.TIES], (BEFORE * k + STATE) * stride + _LANE),
+        )
+        self.own, self.tie = (
+            self._weighted(chains.own, cell, (STATE,), points),
+            self._weighted(tie, pair, (BEFORE, STATE), points),
+        )
+        links = [
+            self._weighted(term, load(arrays[at], _LANE), (), points)
+            for term, at in ((link, b.LINKS), (kind, b.OWN_LINKS))
+        ]
+        self.functions = [
+            _filling(*each) for each in ([self._weighted(own, cell, (STATE,), points)], links, [self.tie])
+        ]
 
     def _weighted(self, term: Term, cell: Term, states: Sequence[Term], points: Loop) -> Weighted:
         sizes = (part.args[0] for part in subterms(term) if part.op in REDUCTIONS)
-        is_wide = all(size.indices.isdisjoint({_LANE, *_PLACES}) for size in sizes)
+        is_wide = all(size.indices.isdisjoint({_LANE, *PLACES}) for size in sizes)
         term = substitute(self._safe(term, is_wide), self._places)
         return Weighted(term, cell, [Loop(state, const(self.chains.states)) for state in states], points, is_wide)
 
@@ -143,10 +119,10 @@ def _clamped(position: Term, size: Term) -> Term:
     return maximum(minimum(position, size - 1), 0)
 
 
-def _filling(weighted: Weighted) -> Function:
-    """The states go innermost, so that what the data alone settles is worked out once for them all."""
-    put = Put(weighted.weight.value, weighted.weight.args[0], weighted.term)
-    return Function([Repeat(*weighted.points, nested(weighted.cases, [put]), weighted.is_wide)])
+def _filling(*sums: Weighted) -> Function:
+    """Each term goes where its weight would be. The states are innermost, so that they share what the data settles."""
+    puts = (Put(each.weight.value, each.weight.args[0], each.term) for each in sums)
+    return Function([Repeat(*each.points, nested(each.cases, [put]), each.is_wide) for each, put in zip(sums, puts)])
 
 
 # Of a part, in multiplications. It is cut by size alone, so that no result depends on the number of threads.

@@ -16,6 +16,8 @@ from ppl.native.simd import aligned_zeros
 from ppl.threads import in_threads
 
 MOST_CELLS = 1 << 30
+# With more states than this, keeping the predicted weights costs less than working them out again.
+_FEW_STATES, _MOST_KEPT = 32, 1 << 25
 _NO_STATE = np.zeros(1)
 # What a part's beliefs hold.
 _WEIGHTS, _LOGS, _SMOOTHED = range(3)
@@ -42,6 +44,9 @@ class Passes:
         self.record = job.with_fields(
             {b.BELIEFS: self.beliefs, b.PAIRS: self.pairs if has_pairs else 0, b.PAIRS_BY_STEP: by_step}
         )
+        if k > _FEW_STATES and self.beliefs.size <= _MOST_KEPT and self._blocks.chains.is_tied:
+            self._predicted = room_for(job.steps, self._blocks.width)
+            self.record[b.PREDICTED] = self._predicted.ctypes.data
         self._holds, self._spare = [_WEIGHTS] * self._count, list[Numbers]()
 
     def _each(self, task: Callable[[int, Numbers], float]) -> float:
@@ -123,7 +128,7 @@ class Passes:
 def most_probable(job: Job, threads: int | None) -> tuple[Numbers, float]:
     """Each step's state, and the log joint."""
     blocks, path = job.blocks, np.empty(job.steps)
-    sources = room_for(job.steps * blocks.chains.is_tied, blocks.width // 4)
+    sources = room_for(job.steps * blocks.chains.is_tied, (blocks.width + 3) // 4)
     record, viterbi = job.with_fields({b.BELIEFS: sources, b.DRAWS: path}), paths.viterbi_kernel(blocks.lanes)
     return path, _over_parts(job, threads, [], lambda part, work: viterbi(_NO_STATE, record, part, work))
 

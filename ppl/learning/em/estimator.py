@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl import progress
-from ppl.backends.chains.code import tie_features
+from ppl.backends.chains.sharing import sharing_of
 from ppl.backends.registry import backend_named
 from ppl.compiler.program import Variable
 from ppl.data.sources import Supplied
@@ -78,7 +78,7 @@ class Expectations(Estimator):
         def build() -> Machine:
             return Machine(twins, chains, weights)
 
-        key = "fit", chains, chains and tie_features(chains, graph.store)
+        key = "fit", chains, chains and sharing_of(chains, graph)
         machine = graph.remember(key, build) if weights is None else build()
         self._stepper = Stepper(twins, machine, call)
         self.method = "direct" if not hidden else "baum-welch" if chains and chains.is_tied else "em"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ppl.backends.chains.code import Blocks, tie_features
+from ppl.backends.chains.code import Blocks
+from ppl.backends.chains.sharing import sharing_of
 from ppl.backends.mcmc.hamiltonian.coordinates import Coordinates
 from ppl.backends.mcmc.hamiltonian.gradient import Gradient, derivations
 from ppl.backends.mcmc.state import Layout, Room
@@ -37,7 +38,7 @@ class Machine:
         graph = twins.graph
         self.layout = layout = Layout(graph)
         self.room = room = Room(layout, 0)
-        self.blocks = chains and Blocks(chains, tie_features(chains, graph.store), room, layout.planes)
+        self.blocks = chains and Blocks(chains, sharing_of(chains, graph), room, layout.planes)
         self._functions = list(self.blocks.functions) if self.blocks else []
         self.enumerated, self._totals = [], room.array("totals", 2)
         totals: list[Statement] = [Put(self._totals, ZERO + at, ZERO) for at in range(2)]

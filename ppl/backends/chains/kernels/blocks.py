@@ -13,17 +13,19 @@ from ppl.native import simd
 from ppl.native.pointers import Doubles, Ints, call, doubles_at, helper, ints_at, shifted
 from ppl.native.simd import Vector
 
-# A table has `HEIGHT` rows of `WIDTH`, padded with impossible states. `TABLES` is 0 if each step has its own.
-STATES, HEIGHT, WIDTH, BLOCK, TABLES, IS_TIED, HAS_ROWS, SEQUENCES = range(8)
+# A table has `HEIGHT` rows of `WIDTH`, padded with impossible states. Steps share so many `TABLES` of ties, and so many
+# `KINDS` of own potentials; either is 0 if each step has its own.
+STATES, HEIGHT, WIDTH, BLOCK, TABLES, KINDS, IS_TIED, HAS_ROWS, SEQUENCES = range(9)
 # Generated functions, and what they read.
-OWN_CODE, LINK_CODE, TIE_CODE, ENV = range(8, 12)
-# Addresses: the first step of each sequence, and of each part.
-STARTS, PARTS = range(12, 14)
+OWN_CODE, LINK_CODE, TIE_CODE, ENV = range(9, 13)
+# Addresses: the first step of each sequence and of each part, and room to keep the predicted weights if that pays.
+STARTS, PARTS, PREDICTED = range(13, 16)
 # Results, by address; or if negative, at that far into `work`. `PAIRS` is 0 if none are wanted.
-BELIEFS, PAIRS, PAIRS_BY_STEP, DRAWS, IS_IN_LOGS = range(14, 19)
-# Where things are in `work`. Generated code sees the first six.
-COUNT, ROWS, POSITIONS, LINKS, OWN, TIES, EMISSIONS, FORTH, BACK, SHIFTS, SUMS, VECTORS, DOUBT = range(19, 32)
-FIELDS = 32
+BELIEFS, PAIRS, PAIRS_BY_STEP, DRAWS, IS_IN_LOGS = range(16, 21)
+# Where things are in `work`: what generated code sees, and the rest.
+COUNT, ROWS, POSITIONS, LINKS, OWN_LINKS, OWN, TIES = range(21, 28)
+EMISSIONS, OWN_SHIFTS, FORTH, BACK, SHIFTS, SUMS, VECTORS, DOUBT = range(28, 36)
+FIELDS = 36
 # Whatever is possible keeps at least this weight, so that underflow can neither lose it nor slow the arithmetic.
 FLOOR = 1e-140
 _LANES = 8
@@ -71,10 +73,9 @@ def locate(job: Ints, first: int, count: int, work: Doubles) -> None:
 
 
 @helper
-def turn(logs: Doubles, cells: int, stride: int, count: int, shifts: Doubles, is_scaled: bool) -> float:
-    """Lower each of `count` columns by its greatest cell, and if it `is_scaled` leave log space. Gives the total."""
+def turn(logs: Doubles, cells: int, stride: int, count: int, shifts: Doubles, is_scaled: bool) -> None:
+    """Lower each of `count` columns by its greatest cell, and if it `is_scaled` leave log space."""
     like = simd.zeros(logs, _LANES)
-    total = like
     for at in range(0, count, _LANES):
         top = like - math.inf
         for cell in range(cells):
@@ -87,20 +88,30 @@ def turn(logs: Doubles, cells: int, stride: int, count: int, shifts: Doubles, is
                 lowered = simd.if_less(-math.inf, found, simd.exp(simd.larger(lowered, math.log(FLOOR))), like)
             simd.store(logs, cell * stride + at, lowered)
         simd.store(shifts, at, top)
-        total += simd.if_less(simd.positions(like), count - at, top, like)
-    return float(simd.total(total))
 
 
 @helper
-def emissions(state: Doubles, job: Ints, first: int, count: int, work: Doubles, width: int, is_scaled: bool) -> float:
-    """Each step's own potentials, in rows of `width`. Gives the log of what was taken out of them."""
+def _emissions(state: Doubles, job: Ints, first: int, count: int, work: Doubles, row: int, is_scaled: bool) -> None:
+    """The own potentials of some steps or kinds of step, from this `row` of `EMISSIONS` on."""
     generate(job[OWN_CODE], state, job, first, count, work)
-    own, found, k, block = shifted(work, job[OWN]), shifted(work, job[EMISSIONS]), job[STATES], job[BLOCK]
-    total = turn(own, k, block, count, found, is_scaled)
-    for j in range(width):
-        for at in range(count):
-            found[at * width + j] = own[j * block + at] if j < k else 0.0 if is_scaled else -math.inf
-    return total
+    own, k, width, block = shifted(work, job[OWN]), job[STATES], job[WIDTH], job[BLOCK]
+    found = shifted(work, job[EMISSIONS] + row * width)
+    turn(own, k, block, count, shifted(work, job[OWN_SHIFTS] + row), is_scaled)
+    transpose(own, block, k, count, found, width)
+
+
+@helper
+def transpose(source: Doubles, source_stride: int, rows: int, columns: int, target: Doubles, stride: int) -> None:
+    """The longer way is the inner loop, and two of the shorter go at a time."""
+    if columns >= rows:
+        across, along, short, long = (source_stride, 1), (1, stride), rows, columns
+    else:
+        across, along, short, long = (1, stride), (source_stride, 1), columns, rows
+    for i in range(0, short, 2):
+        read, written, has_pair = shifted(source, i * across[0]), shifted(target, i * across[1]), min(1, short - 1 - i)
+        for _ in range(long):
+            written[0], written[has_pair * across[1]] = read[0], read[has_pair * across[0]]
+            read, written = shifted(read, along[0]), shifted(written, along[1])
 
 
 @helper
@@ -143,6 +154,25 @@ def share_tables(state: Doubles, job: Ints, work: Doubles, is_scaled: bool) -> N
 
 
 @helper
+def begin(state: Doubles, job: Ints, work: Doubles, is_scaled: bool) -> None:
+    """Get ready to go forward through a part."""
+    share_tables(state, job, work, is_scaled)
+    for row in range(job[KINDS] or job[BLOCK]):
+        for j in range(job[STATES], job[WIDTH]):
+            work[job[EMISSIONS] + row * job[WIDTH] + j] = 0.0 if is_scaled else -math.inf
+    for first in range(0, job[KINDS], block_of(job)):
+        _emissions(state, job, first, min(job[BLOCK], job[KINDS] - first), work, first, is_scaled)
+
+
+@helper
+def advance(state: Doubles, job: Ints, first: int, count: int, work: Doubles, is_scaled: bool) -> None:
+    """As `link`. `OWN_LINKS` then numbers each step's row of `EMISSIONS`."""
+    link(state, job, first, count, work, is_scaled)
+    if not job[KINDS]:
+        _emissions(state, job, first, count, work, 0, is_scaled)
+
+
+@helper
 def set_first(vector: Doubles, width: int, one: float, zero: float) -> None:
     """What stands before a part's first step: any one state, for certain."""
     for j in range(width):
@@ -160,6 +190,8 @@ def pairs_at(job: Ints, part: int, step: int, table: int, work: Doubles) -> Doub
 def times(weights: Doubles, table: Doubles, height: int, width: int, like: Vector) -> Vector:
     """Some columns of a row times a table, in four sums that need not wait for each other."""
     a, b = weights[0] * simd.load(table, 0, like), weights[1] * simd.load(table, width, like)
+    if height == 2:
+        return a + b
     c, d = weights[2] * simd.load(table, 2 * width, like), weights[3] * simd.load(table, 3 * width, like)
     for i in range(4, height, 4):
         a += weights[i] * simd.load(table, i * width, like)

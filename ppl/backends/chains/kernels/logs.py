@@ -29,19 +29,18 @@ def _forward(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
     """Gives the log total, and leaves the logs of the filtered probabilities."""
     k, beliefs, earlier = job[b.STATES], b.result(job, b.BELIEFS, work), shifted(work, job[b.VECTORS])
     (start, stop), log_total = b.steps_of(job, part), 0.0
-    b.share_tables(state, job, work, False)
+    b.begin(state, job, work, False)
     b.set_first(earlier, k, 0.0, -math.inf)
     for first in range(start, stop, b.block_of(job)):
         count = min(job[b.BLOCK], stop - first)
-        b.link(state, job, first, count, work, False)
-        log_total += b.emissions(state, job, first, count, work, k, False)
+        b.advance(state, job, first, count, work, False)
         for t in range(count):
-            now = shifted(beliefs, (first + t) * k)
+            now, kind = shifted(beliefs, (first + t) * k), int(work[job[b.OWN_LINKS] + t])
             for j in range(k):
                 predicted = log_sum(k, earlier, column_of(job, t, j, work), True) if job[b.IS_TIED] else 0.0
-                now[j] = predicted + work[job[b.EMISSIONS] + t * k + j]
+                now[j] = predicted + work[job[b.EMISSIONS] + kind * job[b.WIDTH] + j]
             size = log_sum(k, now, now, False)
-            log_total += size + work[job[b.SHIFTS] + int(work[job[b.LINKS] + t])]
+            log_total += size + work[job[b.OWN_SHIFTS] + kind] + work[job[b.SHIFTS] + int(work[job[b.LINKS] + t])]
             if not math.isfinite(log_total):
                 return float(log_total)
             for j in range(k):

@@ -22,12 +22,18 @@ def _better(first: tuple[Vector, Vector], second: tuple[Vector, Vector]) -> tupl
 
 
 @helper
+def _best_of_two(scores: Doubles, table: Doubles, i: int, width: int, like: Vector) -> tuple[Vector, Vector]:
+    first, second = (
+        scores[i] + simd.load(table, i * width, like),
+        scores[i + 1] + simd.load(table, (i + 1) * width, like),
+    )
+    return _better((first, simd.splat(i, like)), (second, simd.splat(i + 1, like)))
+
+
+@helper
 def _best_of_four(scores: Doubles, table: Doubles, i: int, width: int, like: Vector) -> tuple[Vector, Vector]:
-    rows = shifted(table, i * width)
-    first, second = scores[i] + simd.load(rows, 0, like), scores[i + 1] + simd.load(rows, width, like)
-    third, fourth = scores[i + 2] + simd.load(rows, 2 * width, like), scores[i + 3] + simd.load(rows, 3 * width, like)
-    low = _better((first, simd.splat(0, like)), (second, simd.splat(1, like)))
-    best, choice = _better(low, _better((third, simd.splat(2, like)), (fourth, simd.splat(3, like))))
+    scores, table = shifted(scores, i), shifted(table, i * width)
+    best, choice = _better(_best_of_two(scores, table, 0, width, like), _best_of_two(scores, table, 2, width, like))
     return best, choice + i
 
 
@@ -52,27 +58,33 @@ def viterbi_kernel(lanes: int) -> Kernel[Any]:
         links, tables, shifts = shifted(work, job[b.LINKS]), shifted(work, job[b.FORTH]), shifted(work, job[b.SHIFTS])
         emissions, (start, stop) = shifted(work, job[b.EMISSIONS]), b.steps_of(job, part)
         log_joint, last, choice = 0.0, shifted(vectors, 2 * width), 0
-        b.share_tables(state, job, work, False)
+        own_links, own_shifts = shifted(work, job[b.OWN_LINKS]), shifted(work, job[b.OWN_SHIFTS])
+        b.begin(state, job, work, False)
         b.set_first(now, width, 0.0, -math.inf)
         for first in range(start, stop, b.block_of(job)):
             count = min(job[b.BLOCK], stop - first)
-            b.link(state, job, first, count, work, False)
-            taken = b.emissions(state, job, first, count, work, width, False)
+            b.advance(state, job, first, count, work, False)
+            taken = 0.0
             if not is_tied:
                 for t in range(count):
-                    path[first + t] = choice = _first_greatest(shifted(emissions, t * width), k)
-                    taken += emissions[t * width + choice]
+                    kind = int(own_links[t])
+                    path[first + t] = choice = _first_greatest(shifted(emissions, kind * width), k)
+                    taken += emissions[kind * width + choice] + own_shifts[kind]
                 log_joint += taken
                 continue
             for t in range(count):
-                table = int(links[t])
-                taken += shifts[table]
+                table, kind = int(links[t]), int(own_links[t])
+                taken += shifts[table] + own_shifts[kind]
                 for at in range(0, width, lanes):
                     columns = shifted(tables, table * height * width + at)
-                    best = _best_of_four(now, columns, 0, width, like)
+                    best = (
+                        _best_of_four(now, columns, 0, width, like)
+                        if lanes > 2
+                        else _best_of_two(now, columns, 0, width, like)
+                    )
                     for i in range(4, height, 4):
                         best = _better(best, _best_of_four(now, columns, i, width, like))
-                    simd.store(fresh, at, best[0] + simd.load(emissions, t * width + at, like))
+                    simd.store(fresh, at, best[0] + simd.load(emissions, kind * width + at, like))
                     simd.store(sources, (first + t) * width + at, best[1])
                 for at in range(0, width, lanes):
                     simd.store(now, at, simd.load(fresh, at, like))

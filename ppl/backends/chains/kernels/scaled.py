@@ -14,11 +14,13 @@ from typing import Any
 from ppl.backends.chains.kernels import blocks as b
 from ppl.native import simd
 from ppl.native.kernel import Kernel
-from ppl.native.pointers import Doubles, Ints, helper, shifted, stack
+from ppl.native.pointers import Doubles, Ints, doubles_at, helper, shifted, stack
 from ppl.native.simd import Vector
 
 # With this many lanes a kernel takes any number of states. With fewer, they fit in one vector and stay in registers.
 WIDEST = 16
+# The processor does not foresee rows that are read from last to first, so they are fetched this many cells ahead.
+_AHEAD = 512
 _RESCALE, _LOST, _MOST_RATIO = 1e20, 1e-60, 1e62
 
 
@@ -50,19 +52,22 @@ def forward_kernel(lanes: int) -> Kernel[Any]:
         links, tables, shifts = shifted(work, job[b.LINKS]), shifted(work, job[b.FORTH]), shifted(work, job[b.SHIFTS])
         emissions, (start, stop) = shifted(work, job[b.EMISSIONS]), b.steps_of(job, part)
         log_total, size, least = 0.0, 1.0, like + 1
-        b.share_tables(state, job, work, True)
+        own_links, own_shifts = shifted(work, job[b.OWN_LINKS]), shifted(work, job[b.OWN_SHIFTS])
+        b.begin(state, job, work, True)
         b.set_first(now, width, 1.0, 0.0)
         for first in range(start, stop, b.block_of(job)):
             count = min(job[b.BLOCK], stop - first)
-            b.link(state, job, first, count, work, True)
-            taken, scale = b.emissions(state, job, first, count, work, width, True), 1.0
+            b.advance(state, job, first, count, work, True)
+            taken, scale = 0.0, 1.0
             for t in range(count):
-                table, sums = int(links[t]), like
-                taken += shifts[table]
+                table, kind, sums = int(links[t]), int(own_links[t]), like
+                taken += shifts[table] + own_shifts[kind]
                 for at in range(0, width, lanes):
                     columns = shifted(tables, table * height * width + at)
                     predicted = b.times(now, columns, height, width, like) if is_tied else like + size
-                    own = simd.load(emissions, t * width + at, like)
+                    own = simd.load(emissions, kind * width + at, like)
+                    if is_wide and job[b.PREDICTED]:
+                        simd.store(doubles_at(job[b.PREDICTED]), (first + t) * width + at, predicted)
                     found = simd.larger(
                         predicted * own, simd.if_less(like, simd.smaller(predicted, own), b.FLOOR, like)
                     )
@@ -127,6 +132,8 @@ def backward_kernel(lanes: int) -> Kernel[Any]:
                 source = shifted(beliefs, (step - 1) * k) if step > start else origin
                 for at in range(0, width, lanes):
                     simd.store(earlier, at, simd.load_first(source, at, k - at, like))
+                for at in range(0, width, 8):
+                    simd.prefetch(beliefs, step * k - _AHEAD + at)
                 # Only now, since a load that overlaps a store must wait for it.
                 for at in range(0, width, lanes):
                     simd.store_first(beliefs, step * k + at, k - at, simd.load(later, at, like))
@@ -136,7 +143,10 @@ def backward_kernel(lanes: int) -> Kernel[Any]:
                     _scale(later, width, 1 / _total(later, width, like), like)
                     continue
                 for at in range(0, width, lanes):
-                    predicted = b.times(earlier, shifted(forth, table * cells + at), height, width, like)
+                    if is_wide and job[b.PREDICTED]:
+                        predicted = simd.load(doubles_at(job[b.PREDICTED]), step * width + at, like)
+                    else:
+                        predicted = b.times(earlier, shifted(forth, table * cells + at), height, width, like)
                     ratio = simd.load(later, at, like) * (1 / simd.larger(predicted, 1e-307))
                     worst = simd.larger(worst, ratio)
                     simd.store(ratios, at, ratio)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.backends.chains.code import Blocks, Job, tie_features
+from ppl.backends.chains.code import Blocks, Job
 from ppl.backends.chains.kernels import blocks as b
 from ppl.backends.chains.kernels import gathering, logs, paths, scaled
+from ppl.backends.chains.sharing import sharing_of
 from ppl.backends.mcmc.kernels import frame
 from ppl.backends.mcmc.paths.kernels.redrawing import draw_paths
 from ppl.backends.mcmc.state import Layout, Room
@@ -39,14 +40,14 @@ def hidden_chains(graph: FactorGraph, nodes: Sequence[Variable]) -> Chains | Non
     laws = [node.law for node in graph.latents if node.law and node not in nodes]
     if any(not arrays.isdisjoint(end.arrays) for law in laws for end in law.ends()):
         return None
-    cells = chains.states ** (1 if tie_features(chains, graph.store) is not None else 2)
+    cells = chains.states ** (1 if sharing_of(chains, graph).tie is not None else 2)
     return chains if 0 < graph.store.count(chains.axes) * cells <= _MOST_CELLS else None
 
 
 class Embedded:
     def __init__(self, graph: FactorGraph, room: Room, chains: Chains) -> None:
         self.room, self.steps = room, graph.store.count(chains.axes)
-        self.blocks = Blocks(chains, tie_features(chains, graph.store), room, room.layout.planes)
+        self.blocks = Blocks(chains, sharing_of(chains, graph), room, room.layout.planes)
         self.beliefs = room.array("beliefs", self.steps * chains.states)
         self.work = self.steps * chains.states * (0.25 + chains.states / 64)
 
