@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from ppl.ir.arrays import Array, Memo
@@ -79,6 +79,36 @@ class Tracked:
             return False
         self._current.add(analysis)
         return True
+
+
+class Settled:
+    """The arrays of `source` that depend on no node, and those of `keys`, for others that will have the same."""
+
+    def __init__(self, source: Tracked, keys: Iterable[Key]) -> None:
+        self._known = {key: source._fetch(key) for key in keys}
+        self._known |= {key: found for key, found in source._known.items() if not key[1].is_random}
+        self._stable: set[_Analysis] = set()
+        self._last_current: set[_Analysis] = set()
+
+    def lend(self, other: Tracked) -> None:
+        Tracked.__init__(other)
+        other._known = dict(self._known)
+
+    def start(self, other: Tracked, own: Mapping[Key, Numbers]) -> None:
+        """Also with each analysis that held for the last one, and read nothing but these arrays."""
+        self.lend(other)
+        other._known |= own
+        self._stable = stable = {each for each in self._last_current.copy() if self._is_stable(each)}
+        self._last_current = other._current = stable.copy()
+
+    def _is_stable(self, analysis: _Analysis) -> bool:
+        if analysis in self._stable:
+            return True
+        for key, before in analysis.reads.items():
+            now = self._known.get(key)
+            if now is None or (now is not before and now.tobytes() != before.tobytes()):
+                return False
+        return all(map(self._is_stable, analysis.uses))
 
 
 def recent(memo: Memo, key: Hashable, make: Callable[[], T], most: int) -> T:

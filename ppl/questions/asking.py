@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ppl.errors import Error, ModelError, NotConverged, counted, within_limits
 from ppl.factors.binding import Evidence, bind, check_without_data, prior_of
 from ppl.factors.checks import refuse_gaps, verify
 from ppl.factors.graph import FactorGraph
+from ppl.factors.rebinding import bound_again
 from ppl.ir import tree
 from ppl.questions.scope import Compiled, Scope
 from ppl.results.posterior import Answer, Assignment, Posterior, Quantity
@@ -105,22 +107,27 @@ class Question:
                 setting.variable.name for setting in compilations.plain.conditions(call.conditions).interventions
             ]
         self.call, self.scope = call, compilations.forcing(forced)
-        prior, labelled, data = prior_of(self.scope.program), None, call.data
+        self.compilations, self.evidence = compilations, Evidence(awaited=awaited)
+        bind_whole, program = partial(self._bind, may_be_impossible), self.scope.program
+        is_plain = not (do or likelihood or call.conditions or may_be_impossible or awaited or prior_of(program))
+        self.graph: FactorGraph = bound_again(program, call.data, bind_whole) if is_plain else bind_whole()
+
+    def _bind(self, may_be_impossible: bool) -> FactorGraph:
+        call, prior, labelled, data = self.call, prior_of(self.scope.program), None, self.call.data
         if prior and type(data) is dict:
             labelled, data = prior.split(data)
         supplied = Supplied(self.scope.program, data, call.ignore_unknown)
         fragments = [self.scope.conditions(call.conditions)] if call.conditions else []
         observed = self.scope.parts("data", supplied.elements, fragments)
-        evidence = Evidence(
+        self.evidence = Evidence(
             fragments,
             [part for part in observed if part.key not in supplied.overriding],
             [part for part in observed if part.key in supplied.overriding],
-            self.scope.parts("do", do, fragments),
-            self.scope.parts("likelihood", likelihood, fragments),
-            awaited,
+            self.scope.parts("do", call.do or {}, fragments),
+            self.scope.parts("likelihood", call.likelihood or {}, fragments),
+            self.evidence.awaited,
         )
-        self.compilations, self.evidence = compilations, evidence
-        self.graph: FactorGraph = bind(supplied, evidence, may_be_impossible, labelled)
+        return bind(supplied, self.evidence, may_be_impossible, labelled)
 
     def verify(self, fragment: Fragment) -> None:
         for check in fragment.checks:

@@ -19,6 +19,8 @@ from ppl.results.arranging import arrange, as_written
 if TYPE_CHECKING:
     from ppl.results.diagnostics import Diagnostics
 
+_MOST_COPIED = 1 << 18
+
 
 @dataclass(slots=True)
 class Estimates:
@@ -58,8 +60,10 @@ class Marginal:
         self.name, self.value, self.store, self.estimates = name, value, store, estimates
 
     def _arranged(self, flat: Numbers) -> Any:
-        """A copy, since later answers may be made from the same array."""
-        return arrange(flat.copy(), self.value.axes, self.store)
+        """Later answers may be made from the same array, so it is copied; or if it is large, made read-only."""
+        own = flat.copy() if flat.size <= _MOST_COPIED else flat.view()
+        own.flags.writeable = flat.size <= _MOST_COPIED
+        return arrange(own, self.value.axes, self.store)
 
     @property
     def is_numeric(self) -> bool:
