@@ -132,7 +132,7 @@ class Store(Tracked):
             return np.array([float(axis_length(entry, depth))])
         cure = "give it in the data, or give it a default with `= ...`"
         if variable.span.text != variable.name and variable.span.text.startswith("Table"):
-            raise DataError("this table has no numbers yet", variable.span, f"give them in the data as {variable}")
+            raise DataError("this table has no numbers yet", variable.span, f"use `fit`, or give them as {variable}")
         raise DataError(f"the data has no value for {variable}", variable.span, cure)
 
     def _row_lengths(self, sizes: Array) -> Numbers:
