@@ -10,8 +10,6 @@ here, from the topics of the tokens. `--long` runs four times as many sweeps, an
 import argparse
 import gzip
 import resource
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -89,14 +87,14 @@ def variants(texts, sweeps):
 
 
 def large():
-    """In a process of its own, whose peak memory is then this run's."""
+    """It runs first, so that the peak memory is its own."""
     model, rng = ppl.load("lda"), np.random.default_rng(0)
     texts = list(rng.integers(WORDS, size=(TOKENS // LENGTH, LENGTH)))
     model.infer({"w": texts[:10]}, chains=1, warmup=0, draws=1)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     seconds, _ = timed(lambda: model.infer({"w": texts}, chains=1, warmup=0, draws=1))
     grown = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
-    print(f"\n{TOKENS:,} tokens, bound and swept once: {seconds:.2f} s, {grown / TOKENS:.0f} bytes a token with tables")
+    print(f"{TOKENS:,} tokens, bound and swept once: {seconds:.2f} s, {grown / TOKENS:.0f} bytes a token with tables")
 
 
 def main():
@@ -106,10 +104,11 @@ def main():
     )
     parser.add_argument("--long", action="store_true")
     arguments = parser.parse_args()
+    large()
     if not arguments.corpus:
-        return large()
+        return
     texts, scale = read(arguments.corpus), 4 if arguments.long else 1
-    print("topics threads   tomotopy, sweeps, joint   ppl, sweeps, joint     ratio")
+    print("\ntopics threads   tomotopy, sweeps, joint   ppl, sweeps, joint     ratio")
     for threads in (1, 2):
         for size, sweeps in SWEEPS.items():
             race(texts, size, scale * sweeps, threads)
@@ -117,7 +116,6 @@ def main():
     if arguments.long:
         seconds, posterior = timed(lambda: ppl.load("lda").infer({"w": texts}, seed=0))
         print(f"\nby default: {seconds:.1f} s; {posterior.answer.note}")
-    subprocess.run([sys.executable, __file__], check=True)
 
 
 if __name__ == "__main__":

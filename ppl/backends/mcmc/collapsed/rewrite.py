@@ -25,6 +25,7 @@ MANY_LABELS = 1000
 _FEW_DRAWS, _VAST = 50, 20_000
 # With more draws than this each, labels hardly move once they have settled.
 _WORDY = 20
+_FEWEST_GROUPS = 10
 _MOST_COUNTS, _LONG_CHAIN = 256, 2000
 
 
@@ -192,15 +193,24 @@ class Collapse:
             if node.stored in factor.term.arrays
         )
 
+    def _is_shared_out(self, node: Variable) -> bool:
+        """Whether it is like a token: drawn, with no example of its values, from the shares of one of many groups."""
+        store, own = self.graph.store, [factor for factor in self.factors if factor.owner is node]
+        tables = [table for table in self.tables for factor in own if table.counts in factor.term.arrays]
+        has_groups = any(store.count(table.axes[:-1]) >= _FEWEST_GROUPS for table in tables)
+        return any(node is each.pair.node for each in self.tokens) or (has_groups and store.hidden(node.stored).all())
+
     @cached_property
     def _held_draws(self) -> float:
-        """The most draws that one kind of label shares out, if it is a token or is held fast by many draws of its own."""
-        store, tokens = self.graph.store, [each.pair.node for each in self.tokens]
-        free = (node for node in self.pickers if node.stored not in self.graph.program.recursive_arrays)
-        found = ((node, self._picked(node)) for node in free)
-        return max(
-            (count for node, count in found if node in tokens or count > _WORDY * store.count(node.axes)), default=0
+        """The most draws that one kind of label picks for, if it is shared out, or held fast by many of its own."""
+        free = [node for node in self.pickers if node.stored not in self.graph.program.recursive_arrays]
+        counts = {node: self._picked(node) for node in free}
+        held = (
+            node
+            for node in free
+            if counts[node] > _WORDY * self.graph.store.count(node.axes) or self._is_shared_out(node)
         )
+        return max((counts[node] for node in held), default=0)
 
     @property
     def is_mixture(self) -> bool:

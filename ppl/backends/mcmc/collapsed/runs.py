@@ -75,7 +75,7 @@ def runs_of(collapse: Collapse, tokens: Tokens) -> Runs | None:
         return None
     keys = [key for term in choosing for key in keys_of(term, own.axes, lambda _: True)]
     size, count = store.count(tokens.words.axes[-1:]), int(np.count_nonzero(mask))
-    words, done, parts = np.zeros(count + AHEAD, dtype=np.int32), 0, []
+    words, done, parts = np.zeros(count + 2 * AHEAD, dtype=np.int32), 0, []
     for points in store.runs(own.axes):
         points = points if count == mask.size else points.select(mask[points.indices[INSTANCE]])
         rows = points.full(tokens.word) // size

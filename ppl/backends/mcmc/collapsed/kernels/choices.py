@@ -46,22 +46,28 @@ def choice_sweep(real: Any) -> Kernel[Any]:
                 own_sizes[option], own_masses[option] = sizes[rows[option]], masses[rows[option] if step else 0]
                 # Until the sort, the length of its run less the size of its document.
                 starts[option] = starts[option + 1] - starts[option] - np.int64(own_sizes[option])
+            waiting, waiting_topic = options, 0
             for token in range(start, stop):
                 topic, old = topic_of[place_of[token]], choice_of[token]
                 running, new = real(0), 0
+                counts[rows[old] * width + topic] -= real(1)
+                # The last token's choice reaches the tables only after these reads, which so need not wait for it.
                 for option in range(options):
-                    gone, row = real(option == old), rows[option]
-                    share = counts[row * width + topic] - gone + prior[row * step + topic]
-                    running += weights[option] * share / (own_sizes[option] - gone + own_masses[option])
+                    came, row = real(option == waiting), rows[option]
+                    own_sizes[option] = size = own_sizes[option] - real(option == old) + came
+                    share = (
+                        counts[row * width + topic] + prior[row * step + topic] + came * real(topic == waiting_topic)
+                    )
+                    running += weights[option] * share / (size + own_masses[option])
                     sums[option] = running
                 level = rough_uniform(rng) * running
                 for option in range(options - 1):
                     new += sums[option] <= level
-                counts[rows[old] * width + topic] -= real(1)
-                counts[rows[new] * width + topic] += real(1)
-                own_sizes[old] -= real(1)
-                own_sizes[new] += real(1)
-                choice_of[token], held[token - start] = new, topic
+                if token > start:
+                    counts[rows[waiting] * width + waiting_topic] += real(1)
+                choice_of[token], held[token - start], waiting, waiting_topic = new, topic, new, topic
+            counts[rows[waiting] * width + waiting_topic] += real(1)
+            own_sizes[waiting] += real(1)
             end = start
             for option in range(options):
                 sizes[rows[option]] = own_sizes[option]

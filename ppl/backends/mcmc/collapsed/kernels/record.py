@@ -20,7 +20,7 @@ from ppl.native.pointers import Doubles, Ints, Words, doubles_at, helper, ints_a
 from ppl.native.random import bits, uniform
 
 LANES = 16
-# Tokens are read this far ahead, so the array of words is longer by as much.
+# Tokens are read this far ahead, and twice as far, so the array of words is that much longer.
 AHEAD = 6
 
 TOPICS, WIDTH, TOKENS, DOCUMENTS, VOCABULARY, GROUPS, RUNS = range(7)

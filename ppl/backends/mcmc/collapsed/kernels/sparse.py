@@ -79,6 +79,10 @@ def sparse_sweep(real: Any) -> Kernel[Any]:
                 prefetch(all_topics, coming)
                 prefetch(all_counts, coming)
                 prefetch(all_counts, coming + LANES)
+                prefetch(all_counts, coming + 2 * LANES)
+                prefetch(all_topics, coming + 2 * LANES)
+                prefetch(places, word_of[token + 2 * AHEAD])
+                prefetch(lengths, word_of[token + 2 * AHEAD])
                 topics, counts, length = (
                     shifted(all_topics, places[word]),
                     shifted(all_counts, places[word]),
@@ -88,7 +92,8 @@ def sparse_sweep(real: Any) -> Kernel[Any]:
                 lowered = ratios[old] = ((document[old] - real(1)) * a + alpha[old]) / (
                     totals[old] - real(1) + mass[old]
                 )
-                counts[own] -= real(1)
+                others = counts[own] - real(1)
+                counts[own] = 0
                 # Lists are padded with zeros to whole fours.
                 listed, at = real(0), 0
                 while at < length:
@@ -97,7 +102,12 @@ def sparse_sweep(real: Any) -> Kernel[Any]:
                     partial[at >> 2] = listed
                     at += 4
                 unlisted = etas[word * eta_step] * (ratio_sum - ratio + lowered)
-                level, place, new = uniform(rng) * (listed + unlisted), own, old
+                # Many tokens keep their topic, so that is tried first, and needs no search.
+                kept = lowered * others
+                level, place, new = uniform(rng) * (kept + listed + unlisted) - kept, own, old
+                if level < 0:
+                    ratios[old], counts[own] = ratio, others + real(1)
+                    continue
                 if level < listed:
                     at = 0
                     while partial[at >> 2] <= level:
@@ -108,8 +118,9 @@ def sparse_sweep(real: Any) -> Kernel[Any]:
                     three = two + ratios[topics[at + 2]] * counts[at + 2]
                     at += (one <= rest) + (two <= rest) + (three <= rest)
                     place = at if counts[at] > 0 else own
-                    new = widened(topics[place])
+                    new, counts[own] = widened(topics[place]), others
                 else:
+                    counts[own] = others
                     new = _by_ratio(ratios, partial, width, (level - listed) / unlisted)
                     new = new if new < width and alpha[new] > 0 else old
                     place = _place_of(topics, new, length, like)
