@@ -141,7 +141,10 @@ def test_filtering_is_smoothing_without_the_later_data(name):
 @pytest.mark.parametrize(
     ("states", "outputs", "missing"), [(1, 1, 0), (3, 2, 0.2), (2, 9, 0.3), (8, 3, 0), (33, 5, 0.02)]
 )
-def test_vector_states_follow_the_textbook(states, outputs, missing):
+def test_vector_states_follow_the_textbook(states, outputs, missing, monkeypatch):
+    # So that the pools grow, and are emptied, along the way.
+    monkeypatch.setattr("ppl.backends.linear.chain.passes._MOST_SPARE_CELLS", 1)
+    monkeypatch.setattr("ppl.backends.linear.chain.passes._FIRST_RECORDS", 1)
     model, data = ppl.parse(VECTOR), vector_data(states, outputs, 400, missing)
     filtered, smoothed, evidence = textbook(data)
     for is_filtered, expected in ((True, filtered), (False, smoothed)):

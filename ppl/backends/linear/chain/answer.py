@@ -100,7 +100,7 @@ class ChainAnswer(NormalAnswer):
 
     @cached_property
     def _rooted(self) -> Pass:
-        return self._passes.forwards(with_roots=True)
+        return self._passes.fresh().forwards(with_roots=True)
 
     def _picks(self, variables: Numbers, steps: Numbers) -> Numbers:
         """Which slot or output has each variable at its step."""
@@ -161,7 +161,7 @@ class ChainAnswer(NormalAnswer):
             own, drawn = self.lineariser, self._general().sample(size, rng)
             parts = [drawn.derive(array)[numbers >= 0] for array, numbers in own.numbers.items()]
             return np.concatenate(parts)
-        return np.asarray(self._passes.draw(size, rng)[:, self._places.firsts, self._places.outputs].T)
+        return np.asarray(self._passes.fresh().draw(size, rng)[:, self._places.firsts, self._places.outputs].T)
 
 
 def is_tiny(graph: FactorGraph) -> bool:

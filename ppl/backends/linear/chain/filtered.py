@@ -38,7 +38,7 @@ class FilteredAnswer(ChainAnswer):
         self.note, self._constant = "each step given the data up to it", constant
 
     def _evidence(self) -> float | None:
-        squares, volume = self._passes.backwards()
+        squares, volume = self._passes.fresh().backwards()
         return self._constant - squares / 2 + volume if np.isfinite(squares + volume) else None
 
     # It takes a pass of its own, so it waits until it is read.
@@ -46,7 +46,7 @@ class FilteredAnswer(ChainAnswer):
 
     @cached_property
     def _rooted(self) -> Pass:
-        return self._passes.forwards(is_filtered=True, with_roots=True)
+        return self._passes.fresh().forwards(is_filtered=True, with_roots=True)
 
     def _normal(self, quantity: Quantity, moments: tuple[Numbers, Numbers]) -> Estimates:
         return super()._normal(quantity, self._blanked(*moments))

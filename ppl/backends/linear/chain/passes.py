@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,22 @@ from ppl.native.simd import aligned_zeros
 
 _MOST_CELLS, _CHUNK_OPERATIONS, _MOST_BUCKETS, _FIRST_RECORDS = 1 << 30, 1 << 30, 1 << 16, 256
 _NOTHING = np.zeros(1)
+# Pools that are done with. Fresh pages would take as long to get as a short series takes to smooth.
+_spare_pools = deque[Numbers](maxlen=2)
+_MOST_SPARE_CELLS = 1 << 22
+
+
+def _pool(size: int) -> Numbers:
+    with suppress(IndexError):
+        if (spare := _spare_pools.pop()).size >= size:
+            return spare
+    return np.empty(size)
+
+
+def _release(found: Pass) -> Pass:
+    if 1 < found.pool.size <= _MOST_SPARE_CELLS:
+        _spare_pools.append(found.pool)
+    return Pass(_NOTHING, *found[1:])
 
 
 class Pass(NamedTuple):
@@ -41,27 +59,36 @@ class Passes:
         self._chunk = max(1, _CHUNK_OPERATIONS // (height * height * stride))
         self._offsets, self._earlier = _NOTHING, Pass(_NOTHING, system.keys, _NOTHING, _NOTHING, 0)
 
+    def fresh(self) -> Passes:
+        """With room of its own, since several threads may ask more of one answer."""
+        return Passes(self.system, self._inputs)
+
     def change(self, cells: Numbers, inputs: Numbers) -> None:
         """To other numbers in the same places."""
         self.system, self._inputs = self.system._replace(templates=self.system.templates._replace(cells=cells)), inputs
 
     def backwards(self) -> tuple[float, float]:
         """The least sum of squares, and the log of the integral less the log of the peak."""
-        self._offsets = np.empty((self.steps, self._fresh))
+        self._offsets, self._earlier = np.empty((self.steps, self._fresh)), _release(self._earlier)
         self._earlier = self._run(k.BACKWARDS, self.system.keys)
         return float(self._room[0]), float(self._room[1])
 
     def forwards(self, is_filtered: bool = False, with_roots: bool = False) -> Pass:
-        """Smoothing comes after `backwards`."""
+        """Unless it is `with_roots`, it has no pool."""
         sources = self._fresh + self._slots
         roots = (2 * (sources + self._slots) if is_filtered and self._has_flat else sources) if with_roots else 0
-        if is_filtered:
-            return self._run(k.FILTER, self.system.keys, roots)
-        return self._run(k.FORWARDS, self._earlier.records, roots)
+        found = self._run(k.FILTER, self.system.keys, roots) if is_filtered else self._smoothed(k.FORWARDS, roots)
+        return found if with_roots else _release(found)
+
+    def _smoothed(self, mode: int, roots: int = 0) -> Pass:
+        if self._earlier.pool is _NOTHING:
+            self.backwards()
+        found, self._earlier = self._run(mode, self._earlier.records, roots), _release(self._earlier)
+        return found
 
     def draw(self, size: int, rng: np.random.Generator) -> Numbers:
         """The outputs, with shape (size, steps, outputs)."""
-        maps, out = self._run(k.MAPS, self._earlier.records), np.empty((size, self.steps, self._outputs))
+        maps, out = self._smoothed(k.MAPS), np.empty((size, self.steps, self._outputs))
         for part in np.array_split(out, min(size, 1 + out.size // (1 << 20))):
             offsets = rng.standard_normal((len(part), *self._offsets.shape))
             offsets += self._offsets
@@ -74,22 +101,33 @@ class Passes:
         lists = np.zeros(k.HEADER + buckets + 4 * self._height, dtype=np.int64)
         lists[k.USED], turn, self._room[:3] = padded(self._state), 0, 0
         record = self._largest + self._state + self._outputs + roots * (self._slots + self._outputs) + 4 * LANES
-        pool = np.empty(self._state + record * (2 + min(self.steps, _FIRST_RECORDS)))
+        pool = _pool(self._state + record * (2 + min(self.steps, _FIRST_RECORDS)))
         pool[: self._state] = 0
         shape = 1 if mode == k.BACKWARDS else (self.steps, self._outputs)
         found = Pass(pool, np.empty(self.steps, dtype=np.int64), np.empty(shape), np.empty(shape), roots)
         while turn < self.steps:
             if (used := int(lists[k.USED])) >= found.pool.size - record:
-                found = found._replace(pool=self._grown(found.pool, used, turn, record))
+                is_cache = mode in (k.FORWARDS, k.FILTER) and not roots
+                most = max(_MOST_SPARE_CELLS, 8 * record) if is_cache else _MOST_CELLS
+                if is_cache and found.pool.size >= most:
+                    self._forget(found.pool, lists)
+                else:
+                    found = found._replace(pool=self._grown(found.pool, used, turn, record, most))
             stop = min(self.steps, turn + self._chunk)
             turn = self._call(mode, turn, stop, buckets, found.pool.size - record, keys, self._offsets, lists, found)
         return found if self._room[2] == 0 else found._replace(is_finite=False)
 
-    def _grown(self, pool: Numbers, used: int, turn: int, record: int) -> Numbers:
+    def _forget(self, pool: Numbers, lists: Numbers) -> None:
+        """All but the current state, where nothing will read the records afterwards."""
+        state, first = pool[lists[k.CURRENT] :][: self._state].copy(), padded(self._state)
+        pool[first : first + state.size], lists[:] = state, 0
+        lists[k.CURRENT], lists[k.USED] = first, 2 * first
+
+    def _grown(self, pool: Numbers, used: int, turn: int, record: int, most: int) -> Numbers:
         """Large enough for the rest at the rate so far. Pages that are never written cost nothing."""
         if used + 2 * record > _MOST_CELLS:
             raise Intractable(f"the covariances along its steps would take over {_MOST_CELLS >> 27} GiB")
-        larger = np.empty(min(_MOST_CELLS, 2 * (used * self.steps // turn + record)))
+        larger = np.empty(min(most, 2 * (used * self.steps // turn + record)))
         larger[:used] = pool[:used]
         return larger
 

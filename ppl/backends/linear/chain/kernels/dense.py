@@ -80,6 +80,17 @@ def _reflect(
             _add(work, cell + 2 * LANES, c, weight)
             _add(work, cell + 3 * LANES, d, weight)
         at += 4 * LANES
+    while at + LANES < width and not flushes:
+        a, b = none, none
+        for i in range(count):
+            weight, cell = mirror[i], rows[i] + at
+            a, b = a + load(work, cell, none) * weight, b + load(work, cell + LANES, none) * weight
+        a, b = a * scale, b * scale
+        for i in range(count):
+            weight, cell = mirror[i], rows[i] + at
+            _add(work, cell, a, weight)
+            _add(work, cell + LANES, b, weight)
+        at += 2 * LANES
     while at < width:
         a, b = none, none
         for i in range(count):

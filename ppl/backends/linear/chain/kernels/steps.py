@@ -71,8 +71,11 @@ def _condition(work: Doubles, pivots: Ints, hidden: Ints, count: int, columns: i
 
 @helper
 def _gather(work: Doubles, row: int, at: int, width: int, scale: float, results: Doubles, stride: int) -> None:
-    for k in range(width):
-        results[k * stride] = work[row + at + k] * scale if row >= 0 else 0.0
+    # Not a `range`, which the compiler would turn into so much code that this could not be inlined.
+    cell = 0
+    while cell < width * stride:
+        results[cell] = work[row + at] * scale if row >= 0 else 0.0
+        cell, at = cell + stride, at + 1
 
 
 @helper
@@ -190,10 +193,11 @@ def _finish(
     for k in range(slots + outputs):
         is_dead = k < signature[ENDED]
         _gather(table, -1 if is_dead else shape[PICKS + k] * stride, sources, width, 1.0, shifted(results, k), gap)
+    # Going forwards a state has the last slot first, which leaves least to do for lags and for triangular noise.
     for flats in range(1 + shape[HAS_FLAT]):
         first, count = (proper, sources - proper) if flats else (0, proper)
         for j in range(slots):
-            row, pivots[j] = shifted(table, shape[PICKS + j] * stride + first), j >= signature[ENDED]
+            row, pivots[j] = shifted(table, shape[PICKS + slots - 1 - j] * stride + first), j < slots - signature[ENDED]
             for i in range(count):
                 work[i * stride + j] = row[i] if pivots[j] else 0.0
         for i in range(count):
@@ -242,7 +246,7 @@ def step_forwards(
         _start_known(shifted(table, (fresh + j) * stride), sources, width, given, inputs + j)
     for i in range(slots):
         for j in range(i, slots):
-            table[(fresh + j) * stride + i] = state[j - i]
+            table[(fresh + slots - 1 - j) * stride + i] = state[j - i]
         state = shifted(state, slots - i)
     source = slots
     for j in range(fresh - 1, -1, -1):
@@ -284,7 +288,7 @@ def step_filter(
     for i in range(old):
         first = i if i < slots else i - slots
         for j in range(first, slots):
-            slopes[j * stride + i] = state[j - first]
+            slopes[(slots - 1 - j) * stride + i] = state[j - first]
         state = shifted(state, slots - first)
     for i in range(count):
         row, own = shifted(work, i * stride), shifted(template, i * columns)

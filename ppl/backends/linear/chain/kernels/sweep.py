@@ -20,7 +20,7 @@ BACKWARDS, FORWARDS, FILTER, MAPS, AGAIN = range(5)
 # The fields of a record, which is known by its place in the pool. So is a state, and the one at 0 is all zeros.
 _STATE, _KEY, _FOLLOWING, _MAP, _SIGNATURE, _VOLUME, BODY = range(7)
 # What one call leaves in `lists` for the next.
-USED, _CURRENT, _STEADY, HEADER = range(4)
+USED, CURRENT, _STEADY, HEADER = range(4)
 # States that differ by no more than rounding are the same.
 _SAME = 1e-14
 
@@ -79,7 +79,7 @@ def sweep(
     gap = padded(slots + (fresh + shape[s.LEFT] if mode == BACKWARDS else outputs))
     given, results, work = shifted(room, LANES), shifted(room, LANES + stride), shifted(room, LANES + 2 * stride)
     table, scratch = shifted(lists, HEADER), shifted(lists, HEADER + buckets)
-    used, state, steady, squares, volumes = lists[USED], lists[_CURRENT], lists[_STEADY], 0.0, 0.0
+    used, state, steady, squares, volumes = lists[USED], lists[CURRENT], lists[_STEADY], 0.0, 0.0
     given[known - 1], turn, step = 1.0, first, steps - 1 - first if mode == BACKWARDS else first % steps
     faults, may_be_flat = 0, mode == FILTER and shape[s.HAS_FLAT] != 0
     record, last_key, last_state, found_map = 0, -1, -1, 0
@@ -162,6 +162,6 @@ def sweep(
                 faults += not (abs(mean) < math.inf and (sd < math.inf or (sd > 0 and may_be_flat)))
         records[step], state, turn = record, int(pool[record + _FOLLOWING]), turn + 1
         step = step - 1 if mode == BACKWARDS else step + 1 if step + 1 < steps else 0
-    lists[USED], lists[_CURRENT], lists[_STEADY] = used, state, steady
+    lists[USED], lists[CURRENT], lists[_STEADY] = used, state, steady
     room[0], room[1], room[2] = room[0] + squares, room[1] + volumes, room[2] + faults
     return float(turn)
