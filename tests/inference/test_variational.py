@@ -141,6 +141,8 @@ def test_squared_sums_of_labels_give_the_bound_of_brute_force():
     q = posterior["z"].probs[np.arange(5), cases].prod(axis=1)
     logs = np.log([0.2, 0.3, 0.5])[cases].sum(axis=1) + stats.norm.logpdf(1, c[cases].sum(axis=1), 2)
     assert posterior.trace[-1] == pytest.approx(q @ logs + special.entr(q).sum())
+    given_first = np.bincount(cases[:, 0], q * logs) / np.bincount(cases[:, 0], q)
+    assert posterior["z"].probs[0] == pytest.approx(special.softmax(given_first), abs=1e-4)
 
 
 def test_one_conjugate_block_is_exact():

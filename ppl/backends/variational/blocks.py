@@ -24,6 +24,8 @@ class Scope(NamedTuple):
     points: Points
     loops: tuple[Loop, ...] = ()
     taken: tuple[tuple[Term, Term], ...] = ()
+    # Whether the term came from multiplying a product out, and so is no log weight that could be minus infinity.
+    is_product: bool = False
 
     def within(self, loop: Loop) -> Scope:
         return self._replace(loops=(*self.loops, loop))

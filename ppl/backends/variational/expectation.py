@@ -107,6 +107,9 @@ class Expectation:
 
     def _tied(self, factors: list[Term], scope: Scope) -> Term:
         """Of a product that does not fall into independent parts."""
+        is_open = all(self.is_predictor(factor) or factor.op not in ("add", "sub") for factor in factors)
+        if is_open and scope.is_product and (found := self._tallied(factors, scope)) is not None:
+            return found
         # A lone sum is opened first, so that each of its terms lists the cases of its own unknowns only.
         if len(factors) == 1 and (found := self._distributed(factors, scope)) is not None:
             return found
@@ -114,9 +117,10 @@ class Expectation:
             block = self._block_of.get(part.value) if part.op == "load" else None
             if isinstance(block, Finite) and not self.varies(part.args[0]) and scope.settles(part):
                 return self._enumerated(block, part, factors, scope)
+        scope = scope._replace(is_product=True)
         if (found := self._distributed(factors, scope, opens_sums=False)) is not None:
             return found
-        if (found := self._squared_tally(factors, scope)) is not None:
+        if (found := self._tallied(factors, scope)) is not None:
             return found
         if (found := self._distributed(factors, scope)) is not None:
             return found
@@ -162,33 +166,30 @@ class Expectation:
             body = choose(body > -math.inf, body, load(FLOOR))
         return reduce("sum", *loop, weigh(block.chance(element, loop.over, scope), body))
 
-    def _squared_tally(self, factors: list[Term], scope: Scope) -> Term | None:
-        """The square of a sum that depends only on how many of a run of labels have each value needs no pairs."""
-        for whole in (factor for factor in factors if factor.op == "sum" and sum(f is factor for f in factors) == 2):
+    def _tallied(self, factors: list[Term], scope: Scope) -> Term | None:
+        """A sum that depends only on how many of a run of labels have each value, or its square, needs no loop."""
+        for whole in (factor for factor in factors if factor.op == "sum" and not self.varies(factor.args[0])):
             run, body = Loop(whole.value, whole.args[0]), whole.args[1]
             others = [factor for factor in factors if factor is not whole]
-            labels = [
-                (part, block)
-                for part in subterms(body)
-                if part.op == "load" and isinstance(block := self._block_of.get(part.value), Finite)
-            ]
-            if len(labels) != 1 or self.varies(run.size):
+            loads = (part for part in subterms(body) if part.op == "load")
+            labels = [(part, block) for part in loads if isinstance(block := self._block_of.get(part.value), Finite)]
+            if len(labels) != 1 or len(factors) - len(others) > 2:
                 continue
-            ((label, block),), address = labels, labels[0][0].args[0]
-            is_run = address is run.over or (
-                address.op == "add" and address.args[1] is run.over and run.over not in address.args[0].indices
-            )
-            if not is_run or any(label.value in each.arrays for each in (*others, *(e for e, _ in scope.taken))):
+            (label, block), address = labels[0], labels[0][0].args[0]
+            start = ZERO if address is run.over else address.args[0] if address.args[1:] == (run.over,) else address
+            is_run = address.op in ("index", "add") and self.is_fixed(start) and self.is_fixed(run.size)
+            is_apart = all(label.value not in each.arrays for each in (*others, *(each for each, _ in scope.taken)))
+            if not (is_run and is_apart and start.indices | run.size.indices <= scope.points.indices.keys()):
                 continue
-            first, second = (Loop(index("k"), const(block.width)) for _ in range(2))
-            values = (cast(int(block.values[0]) + loop.over, label.kind) for loop in (first, second))
-            cases = [rewrite(body, {label: value}.get) for value in values]
+            loops = [Loop(index("k"), const(block.width)) for _ in range(len(factors) - len(others))]
+            cases = [rewrite(body, {label: cast(int(block.values[0]) + k, label.kind)}.get) for k, _ in loops]
             if run.over not in cases[0].indices:
-                a, b = (block.chance(label, loop.over, scope) for loop in (first, second))
-                count, other_count, both = (reduce("sum", *run, each) for each in (a, b, a * b))
-                pairs = count * (other_count + first.over.equals(second.over)) - both
-                inner = self._product([*cases, *others], scope.within(first).within(second))
-                return reduce("sum", *first, reduce("sum", *second, pairs * inner))
+                tally = block.tally(scope.points, run, address)
+                inner = self._product([*cases, *others], fold(Scope.within, loops, scope))
+                found = weigh(tally.expected(*(k for k, _ in loops)), inner)
+                for over, size in loops:
+                    found = reduce("sum", over, size, found)
+                return found
         return None
 
     def _unrolled(self, factors: list[Term], blocks: list[Block], scope: Scope) -> list[Term]:

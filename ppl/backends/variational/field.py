@@ -202,6 +202,8 @@ class Field:
             raise Intractable(f"{what} reads {listing(misfit.nodes)} {misfit.how}", span) from None
 
     def _build(self) -> None:
+        for labels in (block for block in self.finite if isinstance(block, Finite)):
+            labels.forget_tallies()
         with self._blaming(None):
             continuous = list(self._continuous_blocks())
         # Locations move before scales, and both before the labels that a start has set.

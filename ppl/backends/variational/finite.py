@@ -9,10 +9,12 @@ from scipy.special import xlogy
 
 from ppl.backends.variational.blocks import Block, Scope, blend
 from ppl.backends.variational.frames import Slopes, State
+from ppl.backends.variational.tallies import Tally
 from ppl.compiler.program import Variable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import Piece
-from ppl.ir.arrays import Array
+from ppl.ir.arrays import Array, Loop
+from ppl.ir.evaluate import Points
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import reads_of
 from ppl.ir.terms import Term, apply, choose, load
@@ -46,6 +48,22 @@ class Finite(Block):
         self.turns, self.is_exact = turns or [self.unknown], turns is not None
         self.description = f"chances of its {self.values.size:,} values"
 
+    def forget_tallies(self) -> None:
+        self._tallies: dict[tuple[Term, Loop, Points], Tally] = {}
+        del self.moments[1:]
+
+    def tally(self, points: Points, run: Loop, address: Term) -> Tally:
+        key = address, run, points
+        if key not in self._tallies:
+            self._tallies[key] = Tally(points, run, address, self.unknown.size, self.width)
+            self.moments += self._tallies[key].moments
+        return self._tallies[key]
+
+    def _set(self, state: State, probs: Numbers) -> None:
+        state.values[self.moments[0]] = probs.ravel()
+        for tally in self._tallies.values():
+            state.values.update(tally.of(probs))
+
     def chance(self, element: Term, position: Term, scope: Scope) -> Term:
         """Given the elements that are taken, of which this may be one."""
         address = element.args[0]
@@ -60,20 +78,19 @@ class Finite(Block):
         self.assign(state, rng.dirichlet(np.full(self.values.size, 5.0), self.unknown.size))
 
     def assign(self, state: State, probs: Numbers) -> None:
-        state.values[self.moments[0]] = np.where(
-            self.unknown[:, None], probs, self._seen[:, None] == self.values
-        ).ravel()
+        self._set(state, np.where(self.unknown[:, None], probs, self._seen[:, None] == self.values))
 
     def probs(self, state: State) -> Numbers:
         return state.values[self.moments[0]].reshape(-1, self.values.size)
 
     def update(self, state: State, slopes: Slopes, rate: float = 1.0, only: Numbers | None = None) -> None:
-        probs, logs = self.probs(state).copy(), slopes[self.moments[0]].reshape(-1, self.values.size)[only]
+        probs, logs = self.probs(state).copy(), slopes[self.moments[0]].reshape(-1, self.width)
+        logs = sum((tally.pulled_back(slopes, probs) for tally in self._tallies.values()), logs)[only]
         with np.errstate(invalid="ignore"):
             weights = np.exp(logs - logs.max(axis=1, keepdims=True))
             totals = weights.sum(axis=1, keepdims=True)
             probs[only] = np.where(totals > 0, blend(probs[only], weights / totals, rate), probs[only])
-        state.values[self.moments[0]] = probs.ravel()
+        self._set(state, probs)
 
     def entropy(self, state: State) -> float:
         return -float(xlogy(self.probs(state), self.probs(state)).sum())
