@@ -200,6 +200,8 @@ def simulate(options: Namespace) -> None:
         resized = {axis.domain.name for name in given for axis in program.variables[name].axes}
         pinned = (name for name, domain in program.domains.items() if domain.is_open and name not in resized)
         sizes |= {name: list(store.members(program.domains[name])) for name in pinned}
+        ragged = {name: domain.size.value for name, domain in program.domains.items() if domain.size.indices}
+        sizes |= {name: store.values(lengths) for name, lengths in ragged.items() if name not in resized}
     question = Question(model.compilations, call_of(options, [sizes] if sample else None), options.prior)
     batch = simulation.draw(simulation.forget_evidence(question) if options.prior else question, options.n)
     output.write(options, output.Cases(batch))

@@ -91,7 +91,6 @@ def test_a_network_shows_its_marginals_and_an_intervention_cuts_arrows():
     assert "Rain false 29.2% true 70.8%" in shown and "Grass = wet" in shown
     forced = model.draw(kind="network", do={"Sprinkler": True})
     assert "do(Sprinkler)" in texts(forced.svg) and forced.dot.count("->") == 3
-    assert "20 ± 5" in texts(ppl.load("gaussian").draw(kind="network").svg)
     assert "= true" in texts(ppl.load("xor").draw({"Z": True}, "network").svg)
 
 
@@ -123,6 +122,7 @@ def test_a_grid_is_an_image():
     assert np.asarray(image) == pytest.approx(posterior["s"].probs[..., 1])
 
 
+@pytest.mark.slow
 def test_a_long_axis_of_names_shows_its_largest():
     names = [a + b for a in "abcdefghijkl" for b in "abcdefghijkl"]
     posterior = ppl.parse("data m[V]; node x[V] ~ Normal(m, 1)").infer({"V": names, "m": np.arange(144)})
@@ -130,6 +130,13 @@ def test_a_long_axis_of_names_shows_its_largest():
     assert [label.get_text() for label in axes.get_yticklabels()] == names[:-11:-1]
 
 
+@needs_graphviz
+@pytest.mark.slow
+def test_a_network_shows_numbers_by_their_mean_and_sd():
+    assert "20 ± 5" in texts(ppl.load("gaussian").draw(kind="network").svg)
+
+
+@pytest.mark.slow
 def test_exact_intervals_and_densities():
     posterior = ppl.parse("node x ~ Normal(3, 2); node y[2] ~ Normal(x, 1.5)").infer()
     density, intervals = ppl.plot(posterior).figure.axes
@@ -164,7 +171,7 @@ def test_a_sampler_s_charts_show_its_draws_and_its_verdict():
 
 
 def test_what_is_left_out_is_said():
-    posterior = ppl.parse("node x[103] ~ Normal(0, 1)").infer()
+    posterior = ppl.parse("node x[103] ~ Bernoulli(0.5)").infer()
     assert ppl.plot(posterior, kind="intervals").figure.get_supxlabel().startswith("not shown: 3 more elements")
     with pytest.raises(ppl.Intractable, match="the limit is 2,500"):
         ppl.load("ising").draw({"n": 60}, "network")

@@ -102,6 +102,7 @@ def test_topics_made_of_embeddings():
     assert fit(CORPUS, model).words == pytest.approx(softmax([[2, 1, 0, 0], [0, 0, 1, 3]], axis=1))
 
 
+@pytest.mark.slow
 def test_params_are_estimated_first():
     body = "plate d in D { node c[d] ~ Categorical(p); plate n in N[d] { node x[d, n] ~ Categorical(f[c[d]]) } }"
     topics = fit(CORPUS, ppl.parse(f"{KNOWN}param p[T]: simplex\n{body}"), seed=0)
@@ -240,6 +241,12 @@ def test_library_models_recover_the_planted_topics(name, method):
 def test_library_models_run_on_their_samples(name, capsys):
     assert main(["run", name, "--seed", "1", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["queries"][0]["converged"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_library_models_simulate_a_corpus_of_the_sample_s_size(name, capsys):
+    assert main(["simulate", name, "--seed", "1", "--json"]) == 0
+    assert list(map(len, json.loads(capsys.readouterr().out)["w"][0])) == sample_of(name)[0].lengths.tolist()
 
 
 @pytest.fixture
