@@ -252,6 +252,14 @@ def test_an_outcome_for_each_document(kernel, mean, word):
     assert_matches(text, data, [range(2)] * 6, log_joint, how="tested against", thin=40, draws=100_000)
 
 
+def test_an_outcome_that_reads_a_label_that_was_set():
+    text = LDA + "plate d in docs { node y[d] ~ Normal(sum(n in tokens[d]: z[d, n]), 0.5) }\nobserve y"
+    model, data = ppl.parse(text), {**DATA, "w": [[0, 1]], "y": [1.0]}
+    logs = [marginal([0], [z], 1, ALPHA) + marginal([1, z], [0, 1], 2, ETA) - 2 * z**2 for z in (0, 1)]
+    found = model.infer(data, do={"z[0, 0]": 1}, method="gibbs", draws=3000, seed=0)["z[0, 1]"].probs
+    assert found == pytest.approx(np.exp(logs - logsumexp(logs)), abs=0.02)
+
+
 @slow
 def test_a_prior_on_the_concentration():
     text = LDA.replace("Dirichlet(alpha)", "Dirichlet(strength * alpha)") + "node strength ~ Gamma(2, 1)"

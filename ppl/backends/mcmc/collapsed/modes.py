@@ -94,7 +94,9 @@ class ModeRun(Run):
 
     def until_settled(self) -> ModeAnswer:
         settings = self.settings
-        length = int(np.clip(_FIRST_WORK / self.work, _SHORTEST, _LONGEST)) // 100 * 100
+        # Labels of whole documents settle far sooner than tokens do.
+        shortest = _SHORTEST if self.sampler.sweeps else _SHORTEST // 2
+        length = int(np.clip(_FIRST_WORK / self.work, shortest, _LONGEST)) // 100 * 100
         budget = settings.max_sweeps or int(np.clip(_MOST_WORK / self.work, _LEAST_BUDGET, FEWEST_SWEEPS))
         warmup = length if self.request.options.get("warmup") is None else settings.warmup
         if settings.draws:

@@ -16,11 +16,13 @@ from ppl.backends.mcmc.sampling import cost_of, lines_of
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Plan, Request
 from ppl.factors.forward import require_possible
+from ppl.factors.pieces import Unknowns
 from ppl.results.posterior import Answer
 from ppl.results.verdict import LEAST_ESS
 
 # The budget in which the chains of a small mixture must come to agree.
 _TRIAL_WORK, _FEWEST_TRIAL_SWEEPS = 5e7, 4000
+_SLOW_CELLS = 50_000
 
 
 def _closed_form(collapse: Collapse, request: Request, settings: Settings) -> Plan:
@@ -55,6 +57,9 @@ def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> 
         return sample_one_mode(sampler(False), request, settings) if has_modes and not settings.max_sweeps else answer
 
     lines = lines_of(graph, first)
+    for words in (tokens.words for tokens in collapse.tokens if not tokens.words.node):
+        if not Unknowns(graph).is_known(words.cell) and (cells := graph.store.count(words.axes)) > _SLOW_CELLS:
+            lines.append(f"each sweep moves the {cells:,} cells of uncollapsed topics; `variational` would be quicker")
     if is_large:
         lines.append("its chains will find different modes, so the best one is reported")
     elif collapse.is_mixture:

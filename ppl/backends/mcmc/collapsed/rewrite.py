@@ -112,6 +112,8 @@ class Collapse:
         node, pair = tokens.pair.node, (tokens.pair.own, tokens.pair.child)
         others = [factor for factor in factors if node.stored in factor.term.arrays and factor not in pair]
         has_own_counts = sum(tokens.documents.counts in factor.term.arrays for factor in factors) == 1
+        # A label that an intervention sets was never drawn, and so is not counted.
+        has_own_counts &= not self.graph.store.forced(node.stored).any()
         counted = {
             factor: by_counts(factor, tokens) if has_own_counts and not self._draws_in(factor) else None
             for factor in others
@@ -198,7 +200,9 @@ class Collapse:
         store, own = self.graph.store, [factor for factor in self.factors if factor.owner is node]
         tables = [table for table in self.tables for factor in own if table.counts in factor.term.arrays]
         has_groups = any(store.count(table.axes[:-1]) >= _FEWEST_GROUPS for table in tables)
-        return any(node is each.pair.node for each in self.tokens) or (has_groups and store.hidden(node.stored).all())
+        return any(node is each.pair.node for each in self.tokens) or (
+            has_groups and bool(store.hidden(node.stored).all())
+        )
 
     @cached_property
     def _held_draws(self) -> float:

@@ -27,7 +27,6 @@ from ppl.backends.mcmc.state import Layout
 from ppl.backends.mcmc.steps import Field, Step, Tuner
 from ppl.compiler.program import Factor, Tensor, Variable
 from ppl.errors import ImpossibleEvidence
-from ppl.factors.barren import without_barren
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import Unknowns, reading
 from ppl.factors.squares import jointly_gaussian
@@ -316,8 +315,4 @@ class CollapsedSampler(GeneratedSampler):
     def stronger(self) -> Sampler | None:
         """Labels that are tied to each other may move better in blocks."""
         settings = replace(self.settings, without=self.settings.without | {"collapsing"})
-        return (
-            None
-            if self.collapse.is_mixture
-            else sampler_for(without_barren(self.collapse.graph), Recipe("gibbs"), settings)
-        )
+        return None if self.collapse.is_mixture else sampler_for(self.collapse.graph, Recipe("gibbs"), settings)

@@ -137,7 +137,8 @@ def tabulated(graph: FactorGraph, pair: Pair, factor: Factor, labels: Collection
         return None
     rows = Axis.along(Domain(const(len(points)), ZERO))
     table = Table(factor.owner.name, (rows, *axes), substitute(term, at_points(points, rows.over)), factor.span)
-    address = load(constant_array(numbers), flat_address(plates))
+    address = flat_address(plates)
+    address = address if len(points) == numbers.size else load(constant_array(numbers), address)
     for element, axis in zip(elements, axes):
         address = address * axis.size + element
     return table, replace(factor, term=table.marker(address), memo={})
