@@ -89,7 +89,7 @@ def test_a_network_shows_its_marginals_and_an_intervention_cuts_arrows():
     model = ppl.load("sprinkler")
     shown = " ".join(texts(model.draw({"Grass": "wet"}, "network").svg))
     assert "Rain false 29.2% true 70.8%" in shown and "Grass = wet" in shown
-    forced = model.draw(kind="network", do={"Sprinkler": True})
+    forced = model.draw(kind="network", do={"Sprinkler": True}, method="enumerate")
     assert "do(Sprinkler)" in texts(forced.svg) and forced.dot.count("->") == 3
     assert "= true" in texts(ppl.load("xor").draw({"Z": True}, "network").svg)
 
@@ -98,7 +98,7 @@ def test_a_network_shows_its_marginals_and_an_intervention_cuts_arrows():
 def test_labels_stay_text_in_diagrams():
     model = ppl.parse(ODD_MODEL)
     assert {"<b>$y$", 'a"b\\G'} <= set(texts(model.draw().svg))
-    assert set(ODD) <= set(texts(model.draw(kind="network").svg))
+    assert set(ODD) <= set(texts(model.draw(kind="network", method="enumerate").svg))
     assert "a\ufffdb" in texts(ppl.parse('node x: {"a\\u0000b", c} ~ Categorical([0.5, 0.5])').draw(kind="network").svg)
 
 
@@ -117,7 +117,7 @@ def test_states_along_a_sequence():
 
 
 def test_a_grid_is_an_image():
-    posterior = ppl.load("ising").infer(library.sample_data("ising"))
+    posterior = ppl.load("ising").infer(library.sample_data("ising"), method="enumerate")
     image = ppl.plot(posterior["s"]).figure.axes[0].images[0].get_array()
     assert np.asarray(image) == pytest.approx(posterior["s"].probs[..., 1])
 

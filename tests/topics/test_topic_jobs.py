@@ -143,6 +143,7 @@ def test_trends_weigh_documents_by_their_length(classes):
     assert classes.trends("date").periods == ["1991-05-01", "1999-09-09", "2004-02-03"]
 
 
+@pytest.mark.slow
 def test_authors_periods_and_background_words_are_summed_over():
     model = ppl.parse(f"""
         domain T = 2; domain P = {{old, new}}; domain A = {{ada, ben}}
@@ -246,7 +247,7 @@ def test_library_models_run_on_their_samples(name, capsys):
 @pytest.mark.parametrize("name", MODELS)
 def test_library_models_simulate_a_corpus_of_the_sample_s_size(name, capsys):
     assert main(["simulate", name, "--seed", "1", "--json"]) == 0
-    assert list(map(len, json.loads(capsys.readouterr().out)["w"][0])) == sample_of(name)[0].lengths.tolist()
+    assert [len(cases[0]) for cases in json.loads(capsys.readouterr().out)["w"]] == sample_of(name)[0].lengths.tolist()
 
 
 @pytest.fixture
