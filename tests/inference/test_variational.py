@@ -206,6 +206,12 @@ def test_a_planted_product_of_factors_is_recovered(prior, law):
     assert np.abs(found["u"].mean @ found["v"].mean.T - rates).mean() < 0.7 * np.abs(y - rates).mean()
 
 
+def test_a_label_may_pick_among_known_matrices():
+    model = ppl.parse("data S[2, 2, 2]; node z ~ Categorical([0.3, 0.7]); node x[2] ~ MvNormal([0, 0], S[z])")
+    data = {"S": [[[1, 0.5], [0.5, 1]], [[4, 0], [0, 1]]], "x": [1, 2]}
+    assert infer(model, data)["z"].probs == pytest.approx(model.infer(data)["z"].probs)
+
+
 def test_ordered_means_come_out_in_order():
     for seed in range(3):
         assert infer(*library("mixture"), seed=seed, warmup=0)["mean"].mean == pytest.approx([-2, 2.5], abs=0.4)

@@ -21,7 +21,7 @@ from ppl.backends.variational.tokens import Tokens
 from ppl.errors import Intractable, NotConverged
 
 MOST_SWEEPS = 2000
-_FIRST_LESSONS = 3
+_FIRST_LESSONS, _WINDOW = 3, 10
 _WARM_SWEEPS, _TRIAL_SWEEPS = 60, 30
 _FEWEST_PASSES, _WARM_STEPS = 3, 150
 # The most cells that a model may have to get this many starts.
@@ -52,8 +52,9 @@ class Climb(NamedTuple):
 
 
 def has_settled(trace: list[float], allowance: float) -> bool:
-    """Twice running, since a slow climb can hide behind the end of a quick one."""
-    return gain_left(trace) <= allowance and gain_left(trace[:-1]) <= 10 * allowance
+    """Twice running, since a slow climb can hide behind the end of a quick one. A long one may also pause."""
+    is_calm = len(trace) <= _TRIAL_SWEEPS or trace[-1] - trace[-1 - _WINDOW] <= _WINDOW * allowance
+    return is_calm and gain_left(trace) <= allowance and gain_left(trace[:-1]) <= 10 * allowance
 
 
 class Climber:

@@ -121,7 +121,7 @@ class Field:
             and term is finite_or_zero(term.args[1])
         ):
             return ZERO
-        if term.op == "load" and isinstance(term.value.source, Defined):
+        if term.op == "load" and isinstance(term.value.source, Defined) and self._is_unknown(load(term.value)):
             if term.value in self.graph.program.recursive_arrays:
                 raise Intractable(f"the `let` `{term.value.name}` recurs on unknowns", term.value.span)
             return rewrite(self._element(term.value, term.value.source.term, term.args[0]), self._plain)
@@ -273,7 +273,8 @@ class Field:
         if isinstance(block, Normals):
             node = self.graph.program.variable_of[term.value]
             return block.ranges[node].value(load(block.means[node], address))
-        return self._root(term.value, address) if isinstance(term.value.source, MatrixFunction) else None
+        is_root = isinstance(term.value.source, MatrixFunction) and self.is_latent(load(term.value))
+        return self._root(term.value, address) if is_root else None
 
     def _root(self, array: Array, address: Term) -> Term:
         """The Cholesky factor of a precision matrix, or of a multiple of one."""
