@@ -58,6 +58,7 @@ class Store(Tracked):
                 self.hints.append((entry_of(name, supplied.domains[name], len(sizes.axes)), counts))
         self._supplied, self._derive = supplied, derive
         self._domains: dict[str, OpenDomain] = {}
+        self._counts: dict[tuple[Axis, ...], int] = {}
         # The other arrays that evidence has set, and those that interventions have.
         self.observed: dict[Array, None] = {}
         self.intervened: dict[Array, None] = {}
@@ -241,6 +242,12 @@ class Store(Tracked):
     def count(self, axes: tuple[Axis, ...]) -> int:
         if not axes:
             return 1
+        # An analysis must be seen to read the sizes.
+        if self._reader or axes not in self._counts:
+            self._counts[axes] = self._count(axes)
+        return self._counts[axes]
+
+    def _count(self, axes: tuple[Axis, ...]) -> int:
         ragged = max((depth + 1 for depth, axis in enumerate(axes) if axis.is_ragged), default=0)
         count = int(self.row_starts(axes[:ragged])[-1]) if ragged else 1
         for size in self.shape(axes[ragged:]):
