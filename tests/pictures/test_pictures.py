@@ -161,18 +161,19 @@ def test_ranks_show_a_stray_chain_and_no_false_one():
 
 
 def test_a_sampler_s_charts_show_its_draws_and_its_verdict():
-    posterior = ppl.load("sprinkler").infer({"Grass": "wet"}, method="gibbs", chains=2, draws=60, seed=0)
-    chart = ppl.plot(posterior, "Rain", "trace")
-    assert (np.array([line.get_ydata() for line in chart.figure.axes[0].lines]) == posterior["Rain"].draws).all()
+    model = ppl.parse("node p[3] ~ Dirichlet(1); node c ~ Categorical(p)")
+    posterior = model.infer({"c": 1}, method="gibbs", chains=2, draws=60, seed=0)
+    chart = ppl.plot(posterior, "p[0]", "trace")
+    assert (np.array([line.get_ydata() for line in chart.figure.axes[0].lines]) == posterior["p[0]"].draws).all()
     assert "NOT CONVERGED" in " ".join(texts(chart.svg))
-    stems = ppl.plot(posterior, "Rain", "autocorrelation").figure.axes[0].collections[0].get_segments()
-    assert [stem[1, 1] for stem in stems] == pytest.approx(posterior["Rain"].autocorrelation())
+    stems = ppl.plot(posterior, "p[0]", "autocorrelation").figure.axes[0].collections[0].get_segments()
+    assert [stem[1, 1] for stem in stems] == pytest.approx(posterior["p[0]"].autocorrelation())
     assert len(ppl.plot(posterior, kind="rank").figure.axes) == 3
 
 
 def test_what_is_left_out_is_said():
-    posterior = ppl.parse("node x[103] ~ Bernoulli(0.5)").infer()
-    assert ppl.plot(posterior, kind="intervals").figure.get_supxlabel().startswith("not shown: 3 more elements")
+    posterior = ppl.parse("node x[103] ~ Bernoulli(0.5)").infer({"x": [True] * 103}, method="enumerate")
+    assert ppl.plot(posterior, "x", "intervals").figure.get_supxlabel().startswith("not shown: 3 more elements")
     with pytest.raises(ppl.Intractable, match="the limit is 2,500"):
         ppl.load("ising").draw({"n": 60}, "network")
 
