@@ -155,6 +155,16 @@ def test_a_flat_table_in_any_order():
     assert_matches(FLAT, data, [range(2)] * 6, lambda z: lda(z[order.argsort()]))
 
 
+def test_a_flat_table_with_a_missing_word():
+    order = np.array([0, 3, 1, 4, 2, 5])
+    data, known = {**DATA, "docs": 3, "doc": DOCS[order], "w": [0, 2, None, 1, 1, 2]}, np.arange(6) != 2
+
+    def log_joint(z):
+        return marginal(DOCS[order], z, 3, ALPHA) + marginal(z[known], WORDS[order][known], 2, ETA)
+
+    assert_matches(FLAT, data, [range(2)] * 6, log_joint)
+
+
 def test_missing_words_and_given_labels():
     data = {**DATA, "w": [[0, None, 1], [], [2, 1, 2]], "z": [[None] * 3, [], [None, 1, None]]}
     known = np.arange(6) != 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +10,16 @@ import numpy as np
 from ppl.backends.mcmc.collapsed.kernels.record import AHEAD
 from ppl.backends.mcmc.collapsed.rewrite import Collapse
 from ppl.backends.mcmc.collapsed.tokens import Tokens, aligned, element_of, keys_of, replaced
+from ppl.data.store import Store
 from ppl.factors.pieces import Unknowns
+from ppl.ir.arrays import Axis
 from ppl.ir.evaluate import Points, ranks_within
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import ZERO, Term, index
 
 _VALUE = index("value")
-_MOST_OPTIONS = 1 << 16
+_MOST_OPTIONS, _WORK_AT_A_POINT = 1 << 16, 32
 
 
 class Runs(NamedTuple):
@@ -62,6 +64,24 @@ def _changes(columns: Sequence[Numbers]) -> Numbers:
     return np.flatnonzero(differs)
 
 
+def _sites(store: Store, axes: tuple[Axis, ...], keys: Sequence[Term], mask: Numbers) -> Numbers | None:
+    """The addresses to sweep, unless they are all in order. A flat table in no order is sorted by its first key."""
+    first = next(store.runs(axes))
+    if len(axes) > 1 or not keys or 2 * _changes([first.full(keys[0])]).size < len(first):
+        return None if mask.all() else np.flatnonzero(mask)
+    # Keys that round alike only leave more runs to be merged.
+    order = np.concatenate([run.full(keys[0]).astype(np.float32) for run in store.runs(axes)]).argsort(kind="stable")
+    return np.asarray(order if mask.all() else order[mask[order]])
+
+
+def _visited(store: Store, axes: tuple[Axis, ...], mask: Numbers, sites: Numbers | None) -> Iterator[Points]:
+    if sites is None:
+        return store.runs(axes)
+    if len(axes) > 1:
+        return (run.select(mask[run.indices[INSTANCE]]) for run in store.runs(axes))
+    return Points(store.read, {axes[0].over: sites}, sites.shape).chunks(_WORK_AT_A_POINT)
+
+
 def runs_of(collapse: Collapse, tokens: Tokens) -> Runs | None:
     """None if no token can be swept. One whose word is unknown, or whose choice is known, is left to other steps."""
     graph, store, (node, own, child) = collapse.graph, collapse.graph.store, tokens.pair
@@ -76,8 +96,8 @@ def runs_of(collapse: Collapse, tokens: Tokens) -> Runs | None:
     keys = [key for term in choosing for key in keys_of(term, own.axes, lambda _: True)]
     size, count = store.count(tokens.words.axes[-1:]), int(np.count_nonzero(mask))
     words, done, parts = np.zeros(count + 2 * AHEAD, dtype=np.int32), 0, []
-    for points in store.runs(own.axes):
-        points = points if count == mask.size else points.select(mask[points.indices[INSTANCE]])
+    sites = _sites(store, own.axes, keys, mask)
+    for points in _visited(store, own.axes, mask, sites):
         rows = points.full(tokens.word) // size
         words[done : done + len(points)] = points.full(tokens.word) - rows * size
         columns = [rows, *map(points.full, keys)]
@@ -87,15 +107,11 @@ def runs_of(collapse: Collapse, tokens: Tokens) -> Runs | None:
         )
         done += len(points)
     starts, *columns = map(np.concatenate, zip(*parts))
-    sites, lengths, depth = (
-        None if count == mask.size else np.flatnonzero(mask),
-        np.diff(starts, append=count),
-        len(own.axes),
-    )
+    lengths, depth = np.diff(starts, append=count), len(own.axes)
     order = np.lexsort(columns[depth:])
     merged = _changes([column[order] for column in columns[depth:]])
     if 2 * merged.size < order.size:
-        # The rows of a flat table may come in any order.
+        # Tokens that differ in their group, or in their options, may come in any order.
         moved = starts[order].repeat(lengths[order]) + ranks_within(lengths[order])
         words[:count], sites = words[moved], moved if sites is None else sites[moved]
         lengths, columns = np.add.reduceat(lengths[order], merged), [column[order[merged]] for column in columns]
