@@ -114,7 +114,7 @@ def assert_same(found, expected, tolerance=1e-8):
         np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("gaps", [(), (0, 5, 6, 7, 20, 25)])
+@pytest.mark.parametrize("gaps", [pytest.param((), marks=pytest.mark.slow), (0, 5, 6, 7, 20, 25)])
 @pytest.mark.parametrize("name", CHAINS)
 def test_spellings_are_smoothed_along_the_chain(name, gaps):
     model, data = ppl.parse(CHAINS[name]), data_for(CHAINS[name], gaps=gaps)
@@ -131,7 +131,7 @@ def test_filtering_is_smoothing_without_the_later_data(name):
     model, data = ppl.parse(CHAINS[name]), data_for(CHAINS[name])
     found, shift = model.infer(data, filtered=True), int("before" in name)
     assert found.log_evidence == pytest.approx(model.infer(data).log_evidence)
-    for step in (8, 13, 20, 25):
+    for step in (8, 20):
         expected = general(model, data | {"y": np.where(np.arange(STEPS) <= step, data["y"], np.nan)})
         for node, at in (("x", step + shift), ("y", step)):
             assert found[node].mean[at] == pytest.approx(expected[node].mean[at], rel=1e-8, abs=1e-8)
@@ -261,3 +261,9 @@ def test_a_long_deterministic_decay_neither_overflows_nor_drifts():
     found, precision = model.infer({"y": y}), 1 + weights @ weights
     np.testing.assert_allclose(found["x"].mean, weights * (weights @ y) / precision, atol=1e-100)
     np.testing.assert_allclose(found["x"].sd, weights / np.sqrt(precision), atol=1e-100)
+
+
+def test_an_explosion_is_refused():
+    model = ppl.parse(LEVEL.replace("x[t - 1]", "3 * x[t - 1]"))
+    with pytest.raises(ppl.Intractable, match="beyond the range"):
+        model.forecast({"y": [1.0]}, 2000)

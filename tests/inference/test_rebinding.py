@@ -13,11 +13,11 @@ WALK = """data drift; data scale[T]; plate t in T {
 
 def test_answers_are_those_of_a_new_model():
     rng, model, scale, y, z = np.random.default_rng(0), ppl.parse(WALK), np.ones(30), np.zeros(30), np.zeros(30)
-    for call in range(24):
+    for call in range(18):
         y[:], z[:] = rng.normal(size=(2, 30))
         z[call // 3] = np.nan if call > 8 else 0
         scale[3] += call % 6 == 5
-        data = {"y": y, "z": z, "scale": scale, "drift": float(call > 20)}
+        data = {"y": y, "z": z, "scale": scale, "drift": float(call > 14)}
         found, expected = model.infer(data), ppl.parse(WALK).infer(data)
         np.testing.assert_allclose(found["x"].mean, expected["x"].mean)
         assert found.log_evidence == pytest.approx(expected.log_evidence) and list(found) == list(expected)

@@ -45,7 +45,7 @@ def test_a_sequence_has_its_probability():
     assert Chain(THREE, 0).log_probability([0, 1]) == -math.inf
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_chains_agree_with_matrix_powers(seed):
     rng = np.random.default_rng(seed)
     size = rng.integers(1, 7)

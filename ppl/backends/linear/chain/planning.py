@@ -117,6 +117,8 @@ def _plan(graph: FactorGraph, request: Request, system: System, is_filtered: boo
             return FilteredAnswer(graph, drawing, passes, found, constant)
         squares, volume = passes.backwards()
         if not math.isfinite(squares + volume) or not _is_sound(system, found := passes.forwards()):
+            if math.isfinite(squares + volume) and not system.has_flat:
+                raise Intractable("some step's posterior is beyond the range of double precision")
             # The general solver checks further, and names the unknown at fault.
             return _run_general(graph, request)
         answer = ChainAnswer(graph, drawing, passes, found, general)
