@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ppl.garbage import without_collection
+from ppl.garbage import count_as_old, without_collection
 
 with without_collection():
     from ppl.data.reading import read
@@ -13,6 +13,8 @@ with without_collection():
     from ppl.results.posterior import Assignment, Posterior
     from ppl.results.predictions import Predictions
     from ppl.storage.files import reopen
+
+    count_as_old()
 
 if TYPE_CHECKING:
     from ppl.discovery import LearnedModel, chi_square_test, fisher_z_test, g_test, learn_structure, structural_distance

@@ -15,3 +15,10 @@ def without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def count_as_old() -> None:
+    """Put every object in the oldest generation, without the pass over them all that would otherwise come first."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ppl.backends.protocol import Backend, Plan, Refusal, Request
 from ppl.errors import Error, Intractable, ModelError, did_you_mean, listing, nearest
 from ppl.factors.graph import FactorGraph
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 GROUP = "ppl.backends"
 # Under `auto` these say how to run a method if it is chosen. Any other option asks for a method that has it.
@@ -23,6 +25,8 @@ _NEGLIGIBLE_COST = 1e5
 
 @cache
 def _entry_points() -> Mapping[str, EntryPoint]:
+    from importlib.metadata import entry_points
+
     return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda point: point.name)}
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -125,13 +126,13 @@ def run(options: Namespace) -> None:
     model, call = ppl.load(options.model), call_of(options)
     asked = {_title(query): query for query in _queries(model, options)}
     replies = {title: queries.answer(model.compilations, query, call, insist=False) for title, query in asked.items()}
-    if replies:
-        posteriors = [reply.posterior for reply in replies.values()]
-        output.write(options, output.Replies(replies))
-    else:
+    posteriors = [reply.posterior for reply in replies.values()]
+    if not replies:
         question = Question(model.compilations, call)
         posteriors = [question.infer(question.targets(options.target))]
-        output.write(options, output.Marginals(posteriors[0]))
+    # A reader that leaves early, as `head` does, must not cost the warning or the picture.
+    with suppress(BrokenPipeError):
+        output.write(options, output.Replies(replies) if replies else output.Marginals(posteriors[0]))
     warn_of_faults(posteriors)
     plots.write(options, model, call, asked, posteriors)
 

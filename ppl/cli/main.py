@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import pkgutil
@@ -17,10 +19,11 @@ from ppl.cli.verbs import repl
 from ppl.errors import within_limits
 
 _INTERRUPTED = 130
+_WITH_FILES = ("run", "check", "explain", "map", "simulate")
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """The whole, and each command's."""
+def _parsers(chosen: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The whole, and each command's. Others than the `chosen` may be left out, to save time."""
     parser = argparse.ArgumentParser(
         prog="ppl", description="Inference on probabilistic graphical models. With no command, it gives a prompt."
     )
@@ -35,8 +38,12 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         predict.predict: "find a posterior for each row of a table of cases, as CSV",
         commands.models: "list the library's models, or print one",
     }
-    for command, summary in summaries.items():
-        name = "map" if command is commands.most_probable else command.__name__
+    own = {"map" if command is commands.most_probable else command.__name__: command for command in summaries}
+    others = [found.name for found in pkgutil.iter_modules(verbs.__path__)]
+    names = [*own, *others]
+    names = [chosen] if chosen in names and chosen != "completion" else names
+    for name in filter(own.__contains__, names):
+        command, summary = own[name], summaries[own[name]]
         add = (one := chooser.add_parser(name, help=summary, description=summary.capitalize() + ".")).add_argument
         one.set_defaults(command=command)
         add("--json", action="store_true", help="write JSON instead of tables")
@@ -47,7 +54,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         if name == "predict":
             add("table", nargs="?", metavar="TABLE", help="the cases; by default, the last --data")
             add("--log-evidence", action="store_true", help="add the log probability of each row")
-        add("--data", action="append", default=[], metavar="FILE", help="a JSON, CSV, TSV or NumPy file; may repeat")
+        else:
+            add("files", nargs="*", metavar="DATA", help="data files, as with --data")
+        add("--data", action="append", default=[], metavar="FILE", help="a data file, such as CSV or JSON; may repeat")
         add(
             "--set", action="append", default=[], metavar="NAME=VALUE", help="one more value, which overrides the files"
         )
@@ -60,7 +69,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         add(
             "--out",
             metavar="FILE",
-            help="write to this .json, .csv or .txt file" + ", or .nc for ArviZ" * (name == "run"),
+            help="write to this .json, .csv or .txt file"
+            + ", or .ppl to reopen" * (name in ("run", "map"))
+            + ", or .nc for ArviZ" * (name == "run"),
         )
         if name == "simulate":
             add("-n", type=int, default=1, help="the number of cases (default 1)")
@@ -86,8 +97,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
             _add_sampler_options(one)
         if name in ("run", "map", "explain"):
             _add_propagation_options(one)
-    for found in pkgutil.iter_modules(verbs.__path__, f"{verbs.__name__}."):
-        import_module(found.name).add_command(chooser)
+    for name in filter(others.__contains__, names):
+        import_module(f"{verbs.__name__}.{name}").add_command(chooser)
     for one in chooser.choices.values():
         if one.get_default("data") is not None:
             inputs.add_reading_options(one)
@@ -133,14 +144,19 @@ def _options(words: list[str]) -> argparse.Namespace:
     if not words:
         # Building every parser would only delay the prompt.
         return argparse.Namespace(command=repl.start, model=None, data=[])
-    parser, own = _parsers()
+    parser, own = _parsers(words[0])
     # Only a command's own parser lets options stand between its optional arguments.
     options = own[words[0]].parse_intermixed_args(words[1:]) if words[0] in own else parser.parse_args(words)
+    if words[0] in _WITH_FILES:
+        options.data += options.files
     return options if "command" in options else parser.error("a command is needed")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _options(list(sys.argv[1:] if arguments is None else arguments))
+    if arguments is None:
+        # The process is about to end, so the collector's last passes would free nothing that matters.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = 0

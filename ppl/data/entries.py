@@ -95,7 +95,8 @@ def as_cells(values: Any) -> Numbers:
     """A flat column of any kind as numbers if it is all numbers, else as objects with None for each gap."""
     if codes_of(values):
         return cast(Numbers, values)
-    if np.ma.isMaskedArray(values):
+    # Asking a list would import `np.ma` for nothing.
+    if type(values) not in (list, np.ndarray) and np.ma.isMaskedArray(values):
         if values.dtype.kind == "f":
             return as_cells(values.filled(np.nan))
         return _with_gaps(as_cells(values.data), np.ma.getmaskarray(values))

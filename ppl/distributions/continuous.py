@@ -1,5 +1,7 @@
 """Families over the real line and its intervals."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import replace

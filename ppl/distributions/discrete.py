@@ -1,5 +1,7 @@
 """Families over Booleans, categories and counts."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import numpy as np

@@ -4,6 +4,8 @@ A density is with respect to the lower triangle, less the diagonal for a correla
 formula takes the order of the matrix.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """Families whose value is a vector."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np

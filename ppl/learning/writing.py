@@ -16,8 +16,9 @@ from ppl.results.arranging import arrange
 
 
 def with_values(statements: tuple[tree.Statement, ...], values: Values, store: Store) -> tuple[tree.Statement, ...]:
-    """The open domains that the numbers are laid out along are declared, so that other data cannot reorder them."""
+    """The open domains and the sizes that the numbers are laid out along are kept, so that they keep their places."""
     variables, tables = store.program.variables, list[tree.Statement]()
+    values = {**_sizes([variables[name] for name in values], store), **values}
 
     def rewritten(statement: tree.Statement) -> tree.Statement:
         if isinstance(statement, tree.Plate):
@@ -40,6 +41,16 @@ def with_values(statements: tuple[tree.Statement, ...], values: Values, store: S
 
     body = tuple(map(rewritten, statements))
     return (*open_domains([variables[name] for name in values], store), *tables, *body)
+
+
+def _sizes(params: list[Variable], store: Store) -> Values:
+    """The scalar inputs that give their axes, such as a number of states."""
+    axes = [axis for param in params for axis in param.axes]
+    terms = [term for axis in axes for term in (axis.size, axis.domain.first) if term is not None]
+    read = filter(None, (store.program.variable_of.get(array) for term in terms for array in term.arrays))
+    inputs = [each for each in read if each.role == "data" and not each.axes and each.domain is None]
+    found = {each.name: store.values(each.stored) for each in inputs}
+    return {name: size.astype(int) if (size % 1 == 0).all() else size for name, size in found.items()}
 
 
 def literal_of(numbers: Any, span: Span) -> tree.Expr:

@@ -112,7 +112,11 @@ def _natural_kind(subject: Subject) -> str:
     if are_names and len(steps) > _MOST_ROWS and not (arrays.has_states(marginal) or _objection(subject, "largest")):
         return "largest"
     if len(axes) == 1:
-        return "intervals" if count <= _FEW_ROWS or are_names else "sequence"
+        # Codes that the data sorts its rows by, such as counties, are no steps of a sequence.
+        inputs = (each for each in marginal.store.program.variables.values() if each.role == "data")
+        codes = {each.domain.name for each in inputs if each.domain and each.domain.name}
+        are_groups = count <= _MOST_ROWS and axes[0].domain.name in codes
+        return "intervals" if count <= _FEW_ROWS or are_names or are_groups else "sequence"
     if len(axes) == 2 and _is_ragged(subject):
         return "sequence"
     return "grid" if len(axes) == 2 and (count > _FEW_ROWS or arrays.has_states(marginal)) else "intervals"

@@ -240,3 +240,27 @@ def test_long_work_shows_a_bar_and_stops_on_ctrl_c():
         process.kill()
         os.close(terminal)
         os.close(screen)
+
+
+def test_data_may_follow_the_model(ppl):
+    Path("grass.json").write_text('{"Grass": "wet"}')
+    Path("sky.csv").write_text("Cloudy\nfalse\n")
+    for command in ("run", "map", "check"):
+        expected = ppl(command, "sprinkler", "--data", "grass.json", "--data", "sky.csv")
+        assert ppl(command, "sprinkler", "grass.json", "sky.csv") == expected != ppl(command, "sprinkler")
+
+
+def test_a_fitted_model_keeps_the_size_that_it_was_given(ppl):
+    Path("die.pgm").write_text("data K = 2; param p[K]: simplex; node x[N] ~ Categorical(p)")
+    ppl("fit", "die.pgm", "--set", "K=3", "--set", "x=[0,1,2,2]", "--out", "fitted.pgm")
+    assert Path("fitted.pgm").read_text().startswith("data K = 3\n")
+    assert "= 0.5" in ppl("run", "fitted.pgm", "--set", "N=1", "-q", "P(x[0] = 2)")
+
+
+def test_a_reader_that_leaves_costs_no_picture(ppl, monkeypatch):
+    def leave(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("ppl.cli.output.write", leave)
+    ppl("run", "sprinkler", "--plot", "lawn.dot", "--plot-kind", "network")
+    assert "Sprinkler" in Path("lawn.dot").read_text()

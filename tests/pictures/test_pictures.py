@@ -201,3 +201,9 @@ def test_a_missing_tool_is_named(monkeypatch):
     with pytest.raises(ppl.Error, match="pip install matplotlib"):
         ppl.plot(model.infer())
     assert not Path("a.svg").exists()
+
+
+def test_numbered_groups_are_not_joined_like_steps():
+    model = ppl.parse("node a[J] ~ Normal(0, 1); plate i in N { data g[i]: J; node y[i] ~ Normal(a[g[i]], 1) }")
+    (axes,) = ppl.plot(model.infer({"g": list(range(30)), "y": [0.5] * 30})).figure.axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == [f"a[{at}]" for at in range(30)]
