@@ -180,7 +180,7 @@ def main():
     for k in options.states:
         steps = 500_000 if k <= 8 else 100_000 if k <= 50 else 30_000
         for output in OUTPUTS:
-            for shape in (steps,), (SEQUENCES, steps // SEQUENCES):
+            for shape in (steps,), (SEQUENCES, max(10, steps // SEQUENCES)):
                 for task, (own, *others) in compare(output, k, shape, options.tasks, libraries):
                     ratios.setdefault(task, []).append(min(others, default=own) / own)
                     shown = " ".join(f"{each * 1e3:8.1f}" for each in (own, *others))
