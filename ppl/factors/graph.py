@@ -114,8 +114,10 @@ class FactorGraph:
         return lows[nodes], sizes[nodes]
 
     def is_finite(self, node: Variable) -> bool:
+        if node.is_continuous:
+            return False
         low, high = self.store.limits(node.stored)
-        return not node.is_continuous and high - low < np.inf
+        return high - low < np.inf
 
     def element_name(self, element: int) -> str:
         node = self.program.nodes[int(self.node_numbers(np.array(element)))]
