@@ -253,3 +253,14 @@ def test_labels_keep_their_numbers_on_other_data():
 def test_refusals(text, data, message):
     with pytest.raises(ppl.Error, match=message):
         ppl.parse(text).fit(data)
+
+
+@pytest.mark.parametrize("lengths", [[60], [6] * 24, [1, 9, 2, 40, 3, 5] * 4])
+def test_many_states_and_sequences(lengths):
+    rng, model = np.random.default_rng(0), ppl.load("tagger")
+    tables = {"first_tag": (), "next_tag": 34, "spelling": 34}
+    data = {name: rng.dirichlet(np.ones(34), rows) for name, rows in tables.items()}
+    words = [rng.integers(34, size=length) for length in lengths]
+    moves = sum(smoothed(data["first_tag"], data["next_tag"], data["spelling"].T[row])[2].sum(0) for row in words) + 0.1
+    fit = model.fit(data | {"words": 34, "word": words}, max_iter=1)
+    np.testing.assert_allclose(fit.params["next_tag"], moves / moves.sum(1, keepdims=True), rtol=1e-10)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from ppl.backends.chains.kernels import blocks as b
-from ppl.backends.chains.kernels.scaled import WIDEST
+from ppl.backends.chains.kernels.products import WIDEST
 from ppl.backends.chains.sharing import PLACES, Sharing, cases, numbered
 from ppl.data.store import Store
 from ppl.factors.graph import FactorGraph
@@ -42,12 +42,16 @@ class Blocks:
         block = min(_LONGEST_BLOCK, max(_SHORTEST_BLOCK, _BLOCK_CELLS // k)) if self.tables else _BLOCK_CELLS // k**2
         block = max(LANES, block - block % LANES)
         stride, most = (self.tables + -self.tables % LANES, self.tables) if self.tables else (block, block)
-        cells = height * self.width * chains.is_tied
-        sizes = {b.COUNT: 1, b.ROWS: block, b.POSITIONS: block, b.LINKS: block, b.OWN: k * block, b.DOUBT: 1}
-        sizes |= {b.TIES: k * k * stride * chains.is_tied, b.SHIFTS: stride, b.OWN_LINKS: block}
-        sizes |= {b.EMISSIONS: (kinds or block) * self.width, b.OWN_SHIFTS: kinds or block}
-        sizes |= {b.FORTH: most * cells, b.BACK: most * cells, b.SUMS: max(1, self.tables) * cells}
-        arrays = {field: arena.array("block", size) for field, size in (sizes | {b.VECTORS: 4 * self.width}).items()}
+        self.streams = b.ABREAST if self.lanes == WIDEST and self.tables and chains.is_tied else 1
+        cells, slots = height * self.width * chains.is_tied, self.streams * block
+        sizes = {b.COUNT: 1, b.SLOT: 1, b.ROWS: block, b.POSITIONS: block, b.LINKS: slots, b.OWN: k * block, b.DOUBT: 1}
+        sizes |= {b.TIES: k * k * stride * chains.is_tied, b.SHIFTS: stride, b.OWN_LINKS: slots}
+        sizes |= {b.EMISSIONS: (kinds or slots) * self.width, b.OWN_SHIFTS: kinds or slots}
+        sizes |= {b.FORTH: most * cells, b.BACK: most * cells, b.SUMS: most * cells}
+        arrays = {
+            field: arena.array("block", size)
+            for field, size in (sizes | {b.VECTORS: 4 * self.streams * self.width}).items()
+        }
         self.record = np.zeros(b.FIELDS, dtype=np.int64)
         self.record[list(arrays)] = [arena.local[array] for array in arrays.values()]
         has_rows = not (chains.own.indices | chains.tie.indices).isdisjoint((SEQUENCE, POSITION))
@@ -57,8 +61,9 @@ class Blocks:
             for place, field in ((SEQUENCE, b.ROWS), (POSITION, b.POSITIONS))
         }
         points = Loop(_LANE, cast(load(arrays[b.COUNT]), "int"))
+        slot = cast(load(arrays[b.SLOT]), "int") + _LANE
         link, tie = (_LANE, chains.tie) if sharing.tie is None else numbered(chains.tie, sharing.tie, _LANE)
-        kind, own = (_LANE, chains.own) if sharing.own is None else numbered(chains.own, sharing.own, UNIT + _LANE)
+        kind, own = (slot, chains.own) if sharing.own is None else numbered(chains.own, sharing.own, UNIT + _LANE)
         cell, pair = (
             load(arrays[b.OWN], STATE * block + _LANE),
             load(arrays[b.TIES], (BEFORE * k + STATE) * stride + _LANE),
@@ -68,7 +73,7 @@ class Blocks:
             self._weighted(tie, pair, (BEFORE, STATE), points),
         )
         links = [
-            self._weighted(term, load(arrays[at], _LANE), (), points)
+            self._weighted(term, load(arrays[at], slot), (), points)
             for term, at in ((link, b.LINKS), (kind, b.OWN_LINKS))
         ]
         self.functions = [
@@ -126,7 +131,7 @@ def _filling(*sums: Weighted) -> Function:
 
 
 # Of a part, in multiplications. It is cut by size alone, so that no result depends on the number of threads.
-_PART_WORK, _STEP_WORK = 4e7, 300
+_PART_WORK, _STEP_WORK, _FEWEST_STEPS = 4e7, 300, 8192
 
 
 class Job:
@@ -137,10 +142,26 @@ class Job:
         self.blocks, self.record, self.environment, self.starts = blocks, record, environment, starts
         record[b.OWN_CODE : b.ENV + 1] = *addresses, environment.table.ctypes.data
         self.steps, self.states = int(starts[-1]), blocks.chains.states
-        count = math.ceil(self.steps * (_STEP_WORK + self.states**2) / _PART_WORK)
-        cuts = np.linspace(0, self.steps, count + 1).astype(np.int64)
-        self.parts = np.unique(starts[starts.searchsorted(cuts)] if blocks.chains.is_tied else cuts)
-        record[[b.SEQUENCES, b.STARTS, b.PARTS]] = starts.size - 1, starts.ctypes.data, self.parts.ctypes.data
+        count = math.ceil(self.steps / max(_FEWEST_STEPS, _PART_WORK / (_STEP_WORK + self.states**2)))
+        self.parts = np.unique(self._cuts(np.linspace(0, self.steps, count + 1)))
+        record[[b.SEQUENCES, b.STARTS, b.CUTS, b.STREAMS]] = (
+            starts.size - 1,
+            starts.ctypes.data,
+            self.parts.ctypes.data,
+            1,
+        )
+
+    def _cuts(self, places: Numbers) -> Numbers:
+        steps = places.astype(np.int64)
+        return self.starts[self.starts.searchsorted(steps)] if self.blocks.chains.is_tied else steps
+
+    def stream_cuts(self) -> Numbers | None:
+        """Each part cut into streams, if there are enough sequences to keep them about as long as each other."""
+        streams, parts = self.blocks.streams, self.parts
+        if streams == 1 or self.starts.size <= 2 * streams * parts.size:
+            return None
+        places = parts[:-1, None] + np.diff(parts)[:, None] * np.arange(streams) // streams
+        return np.append(self._cuts(places.ravel()), self.steps)
 
     def with_fields(self, fields: Mapping[int, int | Numbers]) -> Numbers:
         """An array stands for its address, so the caller must keep it."""

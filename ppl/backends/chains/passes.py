@@ -44,7 +44,10 @@ class Passes:
         self.record = job.with_fields(
             {b.BELIEFS: self.beliefs, b.PAIRS: self.pairs if has_pairs else 0, b.PAIRS_BY_STEP: by_step}
         )
-        if k > _FEW_STATES and self.beliefs.size <= _MOST_KEPT and self._blocks.chains.is_tied:
+        if (cuts := None if by_step else job.stream_cuts()) is not None:
+            self._cuts = cuts
+            self.record[[b.CUTS, b.STREAMS]] = cuts.ctypes.data, b.ABREAST
+        elif k > _FEW_STATES and self.beliefs.size <= _MOST_KEPT and self._blocks.chains.is_tied:
             self._predicted = room_for(job.steps, self._blocks.width)
             self.record[b.PREDICTED] = self._predicted.ctypes.data
         self._holds, self._spare = [_WEIGHTS] * self._count, list[Numbers]()

@@ -11,21 +11,21 @@ import math
 
 from ppl.native import simd
 from ppl.native.pointers import Doubles, Ints, call, doubles_at, helper, ints_at, shifted
-from ppl.native.simd import Vector
 
 # A table has `HEIGHT` rows of `WIDTH`, padded with impossible states. Steps share so many `TABLES` of ties, and so many
 # `KINDS` of own potentials; either is 0 if each step has its own.
 STATES, HEIGHT, WIDTH, BLOCK, TABLES, KINDS, IS_TIED, HAS_ROWS, SEQUENCES = range(9)
 # Generated functions, and what they read.
 OWN_CODE, LINK_CODE, TIE_CODE, ENV = range(9, 13)
-# Addresses: the first step of each sequence and of each part, and room to keep the predicted weights if that pays.
-STARTS, PARTS, PREDICTED = range(13, 16)
+# Addresses: the first step of each sequence and of each stream, and room to keep the predicted weights if that pays.
+STARTS, CUTS, PREDICTED = range(13, 16)
 # Results, by address; or if negative, at that far into `work`. `PAIRS` is 0 if none are wanted.
 BELIEFS, PAIRS, PAIRS_BY_STEP, DRAWS, IS_IN_LOGS = range(16, 21)
 # Where things are in `work`: what generated code sees, and the rest.
-COUNT, ROWS, POSITIONS, LINKS, OWN_LINKS, OWN, TIES = range(21, 28)
-EMISSIONS, OWN_SHIFTS, FORTH, BACK, SHIFTS, SUMS, VECTORS, DOUBT = range(28, 36)
-FIELDS = 36
+COUNT, SLOT, ROWS, POSITIONS, LINKS, OWN_LINKS, OWN, TIES = range(21, 29)
+EMISSIONS, OWN_SHIFTS, FORTH, BACK, SHIFTS, SUMS, VECTORS, DOUBT = range(29, 37)
+# A part is one stream of sequences; or `ABREAST` of them, which go step for step so that a large table is read once.
+STREAMS, FIELDS, ABREAST = 37, 38, 4
 # Whatever is possible keeps at least this weight, so that underflow can neither lose it nor slow the arithmetic.
 FLOOR = 1e-140
 _LANES = 8
@@ -43,8 +43,13 @@ def block_of(job: Ints) -> int:
 
 
 @helper
+def cuts_of(job: Ints, part: int) -> Ints:
+    return shifted(ints_at(job[CUTS]), part * job[STREAMS])
+
+
+@helper
 def steps_of(job: Ints, part: int) -> tuple[int, int]:
-    return ints_at(job[PARTS])[part], ints_at(job[PARTS])[part + 1]
+    return cuts_of(job, part)[0], cuts_of(job, part + 1)[0]
 
 
 @helper
@@ -138,8 +143,9 @@ def tabulate(state: Doubles, job: Ints, first: int, count: int, work: Doubles, i
 
 
 @helper
-def link(state: Doubles, job: Ints, first: int, count: int, work: Doubles, is_scaled: bool) -> None:
-    """Get ready for a block. `LINKS` then numbers the table that leads into each step."""
+def link(state: Doubles, job: Ints, first: int, count: int, work: Doubles, slot: int, is_scaled: bool) -> None:
+    """Get ready for a block. From this `slot` on, `LINKS` then numbers the table that leads into each step."""
+    work[job[SLOT]] = slot
     locate(job, first, count, work)
     generate(job[LINK_CODE], state, job, first, count, work)
     if not job[TABLES]:
@@ -157,7 +163,7 @@ def share_tables(state: Doubles, job: Ints, work: Doubles, is_scaled: bool) -> N
 def begin(state: Doubles, job: Ints, work: Doubles, is_scaled: bool) -> None:
     """Get ready to go forward through a part."""
     share_tables(state, job, work, is_scaled)
-    for row in range(job[KINDS] or job[BLOCK]):
+    for row in range(job[KINDS] or job[STREAMS] * job[BLOCK]):
         for j in range(job[STATES], job[WIDTH]):
             work[job[EMISSIONS] + row * job[WIDTH] + j] = 0.0 if is_scaled else -math.inf
     for first in range(0, job[KINDS], block_of(job)):
@@ -165,11 +171,11 @@ def begin(state: Doubles, job: Ints, work: Doubles, is_scaled: bool) -> None:
 
 
 @helper
-def advance(state: Doubles, job: Ints, first: int, count: int, work: Doubles, is_scaled: bool) -> None:
+def advance(state: Doubles, job: Ints, first: int, count: int, work: Doubles, slot: int, is_scaled: bool) -> None:
     """As `link`. `OWN_LINKS` then numbers each step's row of `EMISSIONS`."""
-    link(state, job, first, count, work, is_scaled)
+    link(state, job, first, count, work, slot, is_scaled)
     if not job[KINDS]:
-        _emissions(state, job, first, count, work, 0, is_scaled)
+        _emissions(state, job, first, count, work, slot, is_scaled)
 
 
 @helper
@@ -184,18 +190,3 @@ def pairs_at(job: Ints, part: int, step: int, table: int, work: Doubles) -> Doub
     """Where the joint distribution of a step and the one before goes: in its own place, or with its table's others."""
     place = step if job[PAIRS_BY_STEP] else part * job[TABLES] + table
     return shifted(result(job, PAIRS, work), place * job[STATES] ** 2)
-
-
-@helper
-def times(weights: Doubles, table: Doubles, height: int, width: int, like: Vector) -> Vector:
-    """Some columns of a row times a table, in four sums that need not wait for each other."""
-    a, b = weights[0] * simd.load(table, 0, like), weights[1] * simd.load(table, width, like)
-    if height == 2:
-        return a + b
-    c, d = weights[2] * simd.load(table, 2 * width, like), weights[3] * simd.load(table, 3 * width, like)
-    for i in range(4, height, 4):
-        a += weights[i] * simd.load(table, i * width, like)
-        b += weights[i + 1] * simd.load(table, (i + 1) * width, like)
-        c += weights[i + 2] * simd.load(table, (i + 2) * width, like)
-        d += weights[i + 3] * simd.load(table, (i + 3) * width, like)
-    return (a + b) + (c + d)

@@ -33,7 +33,7 @@ def _forward(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
     b.set_first(earlier, k, 0.0, -math.inf)
     for first in range(start, stop, b.block_of(job)):
         count = min(job[b.BLOCK], stop - first)
-        b.advance(state, job, first, count, work, False)
+        b.advance(state, job, first, count, work, 0, False)
         for t in range(count):
             now, kind = shifted(beliefs, (first + t) * k), int(work[job[b.OWN_LINKS] + t])
             for j in range(k):
@@ -64,7 +64,7 @@ def _backward(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
         later[j] = math.exp(beliefs[(stop - 1) * k + j])
     for end in range(stop, start, -b.block_of(job)):
         count = min(job[b.BLOCK], end - start)
-        b.link(state, job, end - count, count, work, False)
+        b.link(state, job, end - count, count, work, 0, False)
         for t in range(count - 1, -1, -1):
             step = end - count + t
             now, earlier = shifted(beliefs, step * k), shifted(beliefs, (step - 1) * k) if step > start else origin

@@ -8,7 +8,7 @@ from typing import Any
 
 from ppl.backends.chains.kernels import blocks as b
 from ppl.backends.chains.kernels.logs import column_of, log_sum
-from ppl.backends.chains.kernels.scaled import WIDEST
+from ppl.backends.chains.kernels.products import WIDEST
 from ppl.native import simd
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, doubles_at, helper, shifted, shorts_at, stack
@@ -63,7 +63,7 @@ def viterbi_kernel(lanes: int) -> Kernel[Any]:
         b.set_first(now, width, 0.0, -math.inf)
         for first in range(start, stop, b.block_of(job)):
             count = min(job[b.BLOCK], stop - first)
-            b.advance(state, job, first, count, work, False)
+            b.advance(state, job, first, count, work, 0, False)
             taken = 0.0
             if not is_tied:
                 for t in range(count):
@@ -129,7 +129,7 @@ def _draw(state: Doubles, job: Ints, part: int, work: Doubles) -> float:
         draws[cell] = _drawn(k, shifted(beliefs, (stop - 1) * k), sums, False, in_logs, draws[cell], sums)
     for end in range(stop, start + 1, -b.block_of(job)):
         count = min(job[b.BLOCK], end - start - 1)
-        b.link(state, job, end - count, count, work, not in_logs)
+        b.link(state, job, end - count, count, work, 0, not in_logs)
         for t in range(count - 1, -1, -1):
             step = end - count + t - 1
             for cell in range(step * size, (step + 1) * size):

@@ -61,7 +61,7 @@ class Embedded:
         )
         job, whole = Job(blocks, addresses[:count], environment, graph.store), np.array([0, self.steps])
         layout.kept += [module, job, whole]
-        return job.with_fields({b.PARTS: whole, b.BELIEFS: -layout.local[self.beliefs]}), addresses[count:]
+        return job.with_fields({b.CUTS: whole, b.BELIEFS: -layout.local[self.beliefs]}), addresses[count:]
 
 
 class Likelihood(Embedded):
