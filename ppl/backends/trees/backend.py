@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ppl.backends.finite import startup_cost
 from ppl.backends.protocol import Backend, Plan, Refusal, Request
 from ppl.factors.graph import FactorGraph
@@ -19,7 +21,10 @@ class JunctionTree(Backend):
         if graph.prior:
             return startup_cost(graph, request)
         elements = sum(graph.store.count(node.axes) for node in graph.program.nodes)
-        return startup_cost(graph, request) + graph.tabulation_cost + _NANOSECONDS_PER_ELEMENT * elements
+        # A node that reads itself has a table over two of its elements, for nearly each of them.
+        chains = (array for array in graph.program.recursive_arrays if array.domain and array in graph.offsets)
+        cells = sum(np.count_nonzero(graph.unknown(each)) * (graph.store.limits(each)[1] + 1) ** 2 for each in chains)
+        return startup_cost(graph, request) + graph.tabulation_cost + _NANOSECONDS_PER_ELEMENT * elements + cells / 4
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
         from ppl.backends.trees.plans import plan_trees
