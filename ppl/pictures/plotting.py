@@ -40,7 +40,13 @@ class Subject(NamedTuple):
     def of(marginal: Marginal, title: str | None = None) -> Subject:
         store, variable = marginal.store, marginal.store.program.variables.get(marginal.name)
         addresses = np.arange(store.count(marginal.value.axes))
-        if variable and variable.role == "node" and store.hidden(variable.stored).any():
+        # A forecast has the name of a node, but only its last steps.
+        if (
+            variable
+            and variable.role == "node"
+            and marginal.value is variable.value
+            and store.hidden(variable.stored).any()
+        ):
             addresses = addresses[store.hidden(variable.stored)]
         return Subject(marginal, addresses, title or marginal.name)
 

@@ -127,3 +127,10 @@ def test_the_command_reads_the_future_from_a_file(tmp_path, capsys):
         future.write_text(f"year,u\n{rows}\n")
         assert main([*words, "--future", str(future)]) == 1
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_forecast_is_drawn(tmp_path):
+    pytest.importorskip("matplotlib")
+    ppl.plot(walk().forecast(PAST, future={"u": AHEAD})).save(path := tmp_path / "forecast.svg")
+    assert "<svg" in path.read_text(encoding="utf-8")

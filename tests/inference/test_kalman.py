@@ -267,3 +267,20 @@ def test_an_explosion_is_refused():
     model = ppl.parse(LEVEL.replace("x[t - 1]", "3 * x[t - 1]"))
     with pytest.raises(ppl.Intractable, match="beyond the range"):
         model.forecast({"y": [1.0]}, 2000)
+
+
+@pytest.mark.parametrize("is_filtered", [False, True])
+@pytest.mark.parametrize("gaps", [[], [0, 7]])
+def test_many_like_series_go_abreast(is_filtered, gaps, monkeypatch):
+    model = ppl.parse("""node b[S] ~ Flat(); plate s in S, t in T {
+      node x[s, t] ~ Normal(if first(t) then 1 else 0.9 * x[s, t - 1] + b[s], 1)
+      node y[s, t] ~ Normal(x[s, t], 2) }""")
+    y = np.random.default_rng(0).normal(size=(150, 20))
+    y[:, gaps] = np.nan
+    found = model.infer({"y": y}, filtered=is_filtered)
+    assert found.answer._found.records.size < y.size
+    monkeypatch.setattr("ppl.backends.linear.chain.passes._FEWEST_ABREAST", np.inf)
+    expected = model.infer({"y": y}, filtered=is_filtered)
+    assert found.log_evidence == pytest.approx(expected.log_evidence, rel=1e-12)
+    for text in ("x", "y", "b", "x[149, 19] + b[149]"):
+        assert_same(found[text], expected[text])

@@ -161,7 +161,9 @@ class ChainAnswer(NormalAnswer):
             own, drawn = self.lineariser, self._general().sample(size, rng)
             parts = [drawn.derive(array)[numbers >= 0] for array, numbers in own.numbers.items()]
             return np.concatenate(parts)
-        return np.asarray(self._passes.fresh().draw(size, rng)[:, self._places.firsts, self._places.outputs].T)
+        return np.asarray(
+            self._passes.fresh(maps_all=True).draw(size, rng)[:, self._places.firsts, self._places.outputs].T
+        )
 
 
 def is_tiny(graph: FactorGraph) -> bool:

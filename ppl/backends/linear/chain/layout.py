@@ -237,7 +237,7 @@ class Layout:
                 for array in (array for array in arrays if lag < len(self.columns[array])):
                     self.columns[array][lag, lags[array] >= lag] = claim(int((lags[array] >= lag).sum()))
             if arrays and depth and series:
-                self.ended[:-1][np.diff(self.starts(min(depth, series))) > 0] = count - self.fresh_count
+                self.ended[np.diff(self.starts(min(depth, series)), append=self.steps) > 0] = count - self.fresh_count
         self.slot_count = count - self.fresh_count
         _require_narrow(count)
         self.observed = {array: claim(self.widths[array])[::-1] for array in self.partial}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.backends.linear.chain.abreast import common_length, maps_of, means_of
 from ppl.backends.linear.chain.kernels import steps as s
 from ppl.backends.linear.chain.kernels import sweep as k
 from ppl.backends.linear.chain.kernels.dense import LANES, padded
@@ -17,6 +19,7 @@ from ppl.ir.operations import Numbers
 from ppl.native.simd import aligned_zeros
 
 _MOST_CELLS, _CHUNK_OPERATIONS, _MOST_BUCKETS, _FIRST_RECORDS = 1 << 30, 1 << 30, 1 << 16, 256
+_FEWEST_ABREAST = 2000
 _NOTHING = np.zeros(1)
 # Pools that are done with. Fresh pages would take as long to get as a short series takes to smooth.
 _spare_pools = deque[Numbers](maxlen=2)
@@ -49,8 +52,11 @@ class Pass(NamedTuple):
 
 
 class Passes:
-    def __init__(self, system: System, inputs: Numbers) -> None:
-        self.system, self._inputs, self.steps = system, inputs, system.layout.steps
+    """If it `maps_all` steps, each pass keeps its pool."""
+
+    def __init__(self, system: System, inputs: Numbers, maps_all: bool = False) -> None:
+        self._maps_all = maps_all
+        self.system, self._inputs, self.steps = system, inputs, system.keys.size
         fresh, slots, known, _, _, left, outputs, has_flat, _, stride, height = system.shape[: s.PICKS].tolist()
         self._fresh, self._slots, self._outputs, self._has_flat, self._height = fresh, slots, outputs, has_flat, height
         self._room = aligned_zeros((5 + 2 * height + slots) * stride)
@@ -59,9 +65,9 @@ class Passes:
         self._chunk = max(1, _CHUNK_OPERATIONS // (height * height * stride))
         self._offsets, self._earlier = _NOTHING, Pass(_NOTHING, system.keys, _NOTHING, _NOTHING, 0)
 
-    def fresh(self) -> Passes:
+    def fresh(self, maps_all: bool = False) -> Passes:
         """With room of its own, since several threads may ask more of one answer."""
-        return Passes(self.system, self._inputs)
+        return Passes(self.system, self._inputs, maps_all)
 
     def change(self, cells: Numbers, inputs: Numbers) -> None:
         """To other numbers in the same places."""
@@ -77,18 +83,49 @@ class Passes:
         """Unless it is `with_roots`, it has no pool."""
         sources = self._fresh + self._slots
         roots = (2 * (sources + self._slots) if is_filtered and self._has_flat else sources) if with_roots else 0
-        found = self._run(k.FILTER, self.system.keys, roots) if is_filtered else self._smoothed(k.FORWARDS, roots)
-        return found if with_roots else _release(found)
+        found = self._run(k.FILTER, self.system.keys, roots) if is_filtered else self._smoothed(roots)
+        return found if with_roots or self._maps_all else _release(found)
 
-    def _smoothed(self, mode: int, roots: int = 0) -> Pass:
+    def _smoothed(self, roots: int) -> Pass:
         if self._earlier.pool is _NOTHING:
             self.backwards()
-        found, self._earlier = self._run(mode, self._earlier.records, roots), _release(self._earlier)
+        found, self._earlier = self._run(k.FORWARDS, self._earlier.records, roots), _release(self._earlier)
         return found
 
+    def solve(self, is_filtered: bool) -> tuple[Pass, float, float]:
+        """What `forwards` gives; and unless it filters, what `backwards` does. It stops at an infinite volume."""
+        if self.steps >= _FEWEST_ABREAST and (length := common_length(self.system)):
+            few = Passes(self.system._replace(keys=self.system.keys[:length]), self._inputs, maps_all=True)
+            if found := few._abreast(self._inputs, length, is_filtered):
+                return found
+        squares, volume = (0.0, 0.0) if is_filtered else self.backwards()
+        if not math.isfinite(squares + volume):
+            return Pass(_NOTHING, _NOTHING, _NOTHING, _NOTHING, 0, False), squares, volume
+        return self.forwards(is_filtered), squares, volume
+
+    def _abreast(self, inputs: Numbers, length: int, is_filtered: bool) -> tuple[Pass, float, float] | None:
+        shape, count, back, volume = self.system.shape, len(inputs) // length, None, 0.0
+        given = int(shape[s.INPUTS]) + self._slots
+        if not is_filtered:
+            volume = self.backwards()[1] * count
+            pool, records = self._earlier[:2]
+            back = maps_of(pool, records, given, self._slots + self._fresh + int(shape[s.LEFT]))
+            if not math.isfinite(volume):
+                return None
+        found = self.forwards(is_filtered)
+        rows = given + self._fresh * (not is_filtered)
+        forth = maps_of(found.pool, found.records, rows, self._slots + self._outputs)
+        if not found.is_finite:
+            return None
+        with np.errstate(all="ignore"):
+            means, squares = means_of(shape, inputs, back, forth)
+            is_finite = math.isfinite(means.sum())
+        sds = np.tile(found.sds, (count, 1))
+        return (_release(found)._replace(means=means, sds=sds), squares, volume) if is_finite else None
+
     def draw(self, size: int, rng: np.random.Generator) -> Numbers:
-        """The outputs, with shape (size, steps, outputs)."""
-        maps, out = self._smoothed(k.MAPS), np.empty((size, self.steps, self._outputs))
+        """The outputs, with shape (size, steps, outputs). It must map all steps."""
+        maps, out = self.forwards(), np.empty((size, self.steps, self._outputs))
         for part in np.array_split(out, min(size, 1 + out.size // (1 << 20))):
             offsets = rng.standard_normal((len(part), *self._offsets.shape))
             offsets += self._offsets
@@ -107,7 +144,7 @@ class Passes:
         found = Pass(pool, np.empty(self.steps, dtype=np.int64), np.empty(shape), np.empty(shape), roots)
         while turn < self.steps:
             if (used := int(lists[k.USED])) >= found.pool.size - record:
-                is_cache = mode in (k.FORWARDS, k.FILTER) and not roots
+                is_cache = mode in (k.FORWARDS, k.FILTER) and not (roots or self._maps_all)
                 most = max(_MOST_SPARE_CELLS, 8 * record) if is_cache else _MOST_CELLS
                 if is_cache and found.pool.size >= most:
                     self._forget(found.pool, lists)
@@ -144,7 +181,7 @@ class Passes:
         out: Pass,
     ) -> int:
         system = self.system
-        numbers = mode, first, stop, self.steps, out.roots, buckets, limit
+        numbers = mode, self._maps_all, first, stop, self.steps, out.roots, buckets, limit
         model = system.shape, system.signatures, keys, system.templates.cells, self._inputs
         return int(k.sweep(*numbers, *model, offsets, self._earlier.pool, lists, self._room, *out[:4]))
 

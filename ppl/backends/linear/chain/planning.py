@@ -110,13 +110,12 @@ def _plan(graph: FactorGraph, request: Request, system: System, is_filtered: boo
 
     def run() -> Answer | Maximum:
         passes = Passes(system, inputs)
+        found, squares, volume = passes.solve(is_filtered)
         if is_filtered:
-            found = passes.forwards(is_filtered=True)
             if not found.is_finite:
                 raise Intractable("the filtered distributions are beyond the range of double precision")
             return FilteredAnswer(graph, drawing, passes, found, constant)
-        squares, volume = passes.backwards()
-        if not math.isfinite(squares + volume) or not _is_sound(system, found := passes.forwards()):
+        if not math.isfinite(squares + volume) or not _is_sound(system, found):
             if math.isfinite(squares + volume) and not system.has_flat:
                 raise Intractable("some step's posterior is beyond the range of double precision")
             # The general solver checks further, and names the unknown at fault.

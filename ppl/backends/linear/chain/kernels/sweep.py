@@ -15,10 +15,10 @@ from ppl.backends.linear.chain.kernels.steps import state_size, step_backwards, 
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, helper, shifted
 
-# `MAPS` is `FORWARDS` with a map in every record, so that `AGAIN` can go over them with other offsets, round and round.
-BACKWARDS, FORWARDS, FILTER, MAPS, AGAIN = range(5)
+# `AGAIN` goes round and round the maps of a pass forwards, with other offsets each time.
+BACKWARDS, FORWARDS, FILTER, AGAIN = range(4)
 # The fields of a record, which is known by its place in the pool. So is a state, and the one at 0 is all zeros.
-_STATE, _KEY, _FOLLOWING, _MAP, _SIGNATURE, _VOLUME, BODY = range(7)
+_STATE, _KEY, _FOLLOWING, MAP, _SIGNATURE, VOLUME, BODY = range(7)
 # What one call leaves in `lists` for the next.
 USED, CURRENT, _STEADY, HEADER = range(4)
 # States that differ by no more than rounding are the same.
@@ -41,6 +41,7 @@ def _is_same(shape: Ints, first: Doubles, second: Doubles) -> bool:
 @Kernel
 def sweep(
     mode: int,
+    maps_all: int,
     first: int,
     stop: int,
     steps: int,
@@ -96,11 +97,11 @@ def sweep(
             bucket = ((key * 0x9E3779B1 + state) * 0x2545F4914F6CDD1D >> 32) & (buckets - 1)
             record, last_key, last_state = table[bucket], key, state
             record = record if record and pool[record + _KEY] == key and pool[record + _STATE] == state else 0
-        found_map = int(pool[record + _MAP]) if record else 0
+        found_map = int(pool[record + MAP]) if record else 0
         if not found_map:
             # A map costs more than the values, so it is made only for a step that has come before.
             width, number = (
-                length if record or mode == MAPS else 1,
+                length if record or maps_all else 1,
                 int(earlier[key + _SIGNATURE]) if is_smoothing else key,
             )
             signature = shifted(signatures, number * (s.HIDDEN + fresh))
@@ -144,7 +145,7 @@ def sweep(
                         break
             record, table[bucket], used = made, made, padded(made + BODY + size)
             pool[made + _STATE], pool[made + _KEY], pool[made + _FOLLOWING] = state, key, following
-            pool[made + _MAP], pool[made + _SIGNATURE], pool[made + _VOLUME] = found_map, number, volume
+            pool[made + MAP], pool[made + _SIGNATURE], pool[made + VOLUME] = found_map, number, volume
         if found_map:
             combine(results, given, length, shifted(pool, found_map), gap, gap)
         for k in range(slots):
@@ -154,7 +155,7 @@ def sweep(
                 offsets[step * fresh + k] = results[slots + k]
             for k in range(slots + fresh, slots + fresh + shape[s.LEFT]):
                 squares += results[k] * results[k]
-            volumes += pool[record + _VOLUME]
+            volumes += pool[record + VOLUME]
         else:
             for k in range(outputs):
                 mean, sd = results[slots + k], pool[record + BODY + k]
