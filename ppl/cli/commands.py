@@ -122,7 +122,7 @@ def _title(query: tree.Query) -> str:
 
 
 def run(options: Namespace) -> None:
-    plots.check(options)
+    plots.check(options, (options.model, *options.data))
     model, call = ppl.load(options.model), call_of(options)
     asked = {_title(query): query for query in _queries(model, options)}
     replies = {title: queries.answer(model.compilations, query, call, insist=False) for title, query in asked.items()}

@@ -148,6 +148,9 @@ def _options(words: list[str]) -> argparse.Namespace:
     # Only a command's own parser lets options stand between its optional arguments.
     options = own[words[0]].parse_intermixed_args(words[1:]) if words[0] in own else parser.parse_args(words)
     if words[0] in _WITH_FILES:
+        for word in options.files:
+            if not (os.path.exists(word) or "." in word) or word.startswith("P("):
+                own[words[0]].error(f"there is no data file `{word}`" + "; a query follows -q" * word.startswith("P("))
         options.data += options.files
     return options if "command" in options else parser.error("a command is needed")
 

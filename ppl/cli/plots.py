@@ -1,4 +1,4 @@
-"""The picture that `ppl run --plot` writes."""
+"""The picture that `--plot` writes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,10 +21,11 @@ _MOST_NODES = 250
 _KINDS = ("auto", "density", "intervals", "trace", "rank", "autocorrelation", "sequence", "grid", "largest", "network")
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser, has_network: bool = True) -> None:
+    kinds = [kind for kind in _KINDS if has_network or kind != "network"]
     add = parser.add_argument_group("pictures").add_argument
     add("--plot", metavar="FILE", help="also draw the answer, in a .svg, .png or .pdf file")
-    add("--plot-kind", default="auto", choices=_KINDS, metavar="KIND", help=", ".join(_KINDS))
+    add("--plot-kind", default="auto", choices=kinds, metavar="KIND", help=", ".join(kinds))
 
 
 def check_picture(path: str, formats: Sequence[str], inputs: Sequence[str]) -> None:
@@ -38,7 +40,7 @@ def check_picture(path: str, formats: Sequence[str], inputs: Sequence[str]) -> N
             raise ppl.Error(f"the picture would overwrite {given}, which is an input", help="write to another file")
 
 
-def check(options: argparse.Namespace) -> None:
+def check(options: argparse.Namespace, inputs: Sequence[str]) -> None:
     """Before the run, which may be long."""
     if not options.plot:
         if options.plot_kind != "auto":
@@ -47,7 +49,7 @@ def check(options: argparse.Namespace) -> None:
     from ppl.pictures import chart, dot
 
     is_network = options.plot_kind == "network"
-    check_picture(options.plot, (dot.Diagram if is_network else chart.Chart).formats, (options.model, *options.data))
+    check_picture(options.plot, (dot.Diagram if is_network else chart.Chart).formats, inputs)
     if not is_network:
         chart.require_matplotlib()
     elif Path(options.plot).suffix.lower() != ".dot":
@@ -64,7 +66,7 @@ def write(
     """There is a posterior for each of the `queries`, by title, or just one if there are none."""
     if not options.plot:
         return
-    from ppl.pictures import dot, drawing, plotting
+    from ppl.pictures import dot, drawing
 
     nodes, is_whole = model.compilations.plain.program.nodes, not (queries or options.target)
     is_network = is_whole and 1 < len(nodes) <= _MOST_NODES and all(node.domain and not node.axes for node in nodes)
@@ -74,10 +76,16 @@ def write(
             raise ppl.Error("a network shows one posterior, but the queries have different conditions")
         call = replace(call, conditions=next(iter(conditions), ()))
         drawing.network(model.compilations, call, posteriors[0] if is_whole else None).save(options.plot)
-        return
+    else:
+        write_chart(options, list(queries), posteriors)
+
+
+def write_chart(options: argparse.Namespace, titles: Sequence[str], posteriors: Sequence[ppl.Posterior]) -> None:
+    from ppl.pictures import plotting
+
     subjects = [
         plotting.Subject.of(marginal, title)
-        for title, posterior in zip(queries or [None], posteriors)
+        for title, posterior in zip_longest(titles, posteriors)
         for marginal, _ in posterior.summary().parts
     ]
     named = subjects if options.query or options.target else plotting.suited(subjects, options.plot_kind)

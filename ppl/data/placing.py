@@ -113,7 +113,11 @@ def descend(entry: Entry, variable: Variable, depth: int, layout: Layout) -> Poi
         if positions is None:
             _check_counts(level, variable, at, points, layout)
             positions = level.positions
-        points = points.select(np.arange(len(points)).repeat(level.widths)).with_index(axis.over, positions)
+        if not points.indices:
+            points = Points(points.read, shape=(int(level.widths.sum()),))
+        elif not (level.counts == 1).all():
+            points = points.select(np.arange(len(points)).repeat(level.widths))
+        points = points.with_index(axis.over, positions)
     return points
 
 

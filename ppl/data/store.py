@@ -132,6 +132,8 @@ class Store(Tracked):
         for entry, _, depth in () if variable.axes else axes_along(variable.name, self._laid_out()):
             return np.array([float(axis_length(entry, depth))])
         cure = "give it in the data, or give it a default with `= ...`"
+        if variable.role == "param":
+            cure = f"`fit` estimates it, and gives a model to use in place of this one; or {cure}"
         if variable.span.text != variable.name and variable.span.text.startswith("Table"):
             raise DataError("this table has no numbers yet", variable.span, f"use `fit`, or give them as {variable}")
         raise DataError(f"the data has no value for {variable}", variable.span, cure)

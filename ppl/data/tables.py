@@ -188,9 +188,20 @@ class MatchedTable:
         ]
         return holders[0] if len(holders) == 1 else None
 
+    def _is_one_predictor(self, axes: tuple[Axis, ...]) -> bool:
+        """Beside a column for `y[N]`, each row is a case, so a single column for `x[N, features]` is one feature."""
+        if len(axes) != 2 or any(axis.is_ragged or self._key_column(axis) for axis in axes):
+            return False
+        others = (self.program.variables[name].axes for name in self.columns if name in self.program.variables)
+        cases, features = (axis.domain for axis in axes)
+        is_plain = features.is_open and cases.name not in (None, features.name)
+        return is_plain and any([axis.domain.name for axis in other] == [cases.name] for other in others)
+
     def _levels(self, variable: Variable, rank: int) -> tuple[Level, ...]:
         """Of the first `rank` axes."""
         count, axes = len(self.table.rows), variable.axes[:rank]
+        if variable.role == "data" and rank == len(variable.axes) and self._is_one_predictor(axes):
+            return Level(np.array([count])), Level(np.ones(count, dtype=np.int64))
         levels, groups = [], np.zeros(count, dtype=np.int64)
         for depth, axis in enumerate(axes):
             counts = np.ones(count, dtype=np.int64) if depth else np.array([count])

@@ -309,3 +309,11 @@ def test_columns_from_the_command_line(capsys):
     assert printed("simulate", "line.pgm", *given, "--column", "y=pain")["y"] == [[pytest.approx(5)]]
     found = printed("predict", "sprinkler", workbook(Lawn=[["lawn"], ["wet"]]), "--column", "Grass=lawn", "-t", "Rain")
     assert found["rows"][0]["P(Rain = true)"] == pytest.approx(0.7079, abs=1e-4)
+
+
+def test_one_column_is_one_feature():
+    model = ppl.parse("""node b[features] ~ Normal(0, 1)
+    plate i in N { data x[i, features]; node y[i] ~ Normal(b @ x[i], 1) }""")
+    assert model.infer(pd.DataFrame({"x": [1, 2], "y": [1, 4]}))["b"].mean == pytest.approx([9 / 6])
+    with pytest.raises(ppl.DataError, match="where each row goes"):
+        model.infer(pd.DataFrame({"x": [1, 2]}))

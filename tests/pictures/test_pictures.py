@@ -207,3 +207,10 @@ def test_numbered_groups_are_not_joined_like_steps():
     model = ppl.parse("node a[J] ~ Normal(0, 1); plate i in N { data g[i]: J; node y[i] ~ Normal(a[g[i]], 1) }")
     (axes,) = ppl.plot(model.infer({"g": list(range(30)), "y": [0.5] * 30})).figure.axes
     assert [label.get_text() for label in axes.get_yticklabels()] == [f"a[{at}]" for at in range(30)]
+
+
+@pytest.mark.parametrize("asked", [[], ["-t", "Rain"]])
+def test_a_saved_result_is_plotted(asked):
+    assert main(["run", "sprinkler", *asked, "--set", "Grass=wet", "--out", "lawn.ppl"]) == 0
+    assert main(["show", "lawn.ppl", "-q", "P(Rain)", "--plot", "rain.svg"]) == 0
+    assert "0.708" in Path("rain.svg").read_text(encoding="utf-8")

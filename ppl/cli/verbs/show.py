@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from contextlib import suppress
 from typing import Any
 
 import ppl
-from ppl.cli import commands, output
+from ppl.cli import commands, output, plots
 from ppl.questions import queries
 from ppl.questions.asking import Question
 from ppl.storage.files import reopen
@@ -26,21 +27,29 @@ def add_command(chooser: Any) -> None:
     add("--all", action="store_true", help="show every element of long arrays")
     add("--json", action="store_true", help="write JSON instead of tables")
     add("--out", metavar="FILE", help="write to this .json, .csv, .txt, .nc or .ppl file")
+    plots.add_options(parser, has_network=False)
 
 
 def show(options: Namespace) -> None:
     if options.query and options.target:
         raise ppl.ModelError("give either queries or targets, not both")
+    plots.check(options, [options.saved])
     result = reopen(options.saved)
+    if options.plot and (options.shows_model or not isinstance(result, ppl.Posterior | dict)):
+        raise ppl.Error("`--plot` draws a posterior", help="save one with `ppl run`, and leave out `--model`")
     if options.shows_model:
         text = _model_of(result)
         output.write(options, output.Plain(text.rstrip(), {"model": text}))
         return
     if options.query or options.target:
         result = _asked(result, options)
-    output.write(options, report_of(result))
-    replies = result.values() if isinstance(result, dict) else ()
-    commands.warn_of_faults([result] if isinstance(result, ppl.Posterior) else [each.posterior for each in replies])
+    with suppress(BrokenPipeError):
+        output.write(options, report_of(result))
+    replies = result if isinstance(result, dict) else {}
+    posteriors = [result] if isinstance(result, ppl.Posterior) else [each.posterior for each in replies.values()]
+    commands.warn_of_faults(posteriors)
+    if options.plot:
+        plots.write_chart(options, list(replies), posteriors)
 
 
 def _model_of(result: Any) -> str:
