@@ -59,6 +59,9 @@ CHAINS = {
       plate t in 1..26 { node y[t] ~ Normal(x[t], 1) }""",
 }
 
+_SLOW = ("level", "choices inside", "fixed seasons", "companion", "a state before the first observation")
+QUICKLY = [pytest.param(name, marks=[pytest.mark.slow] * (name in _SLOW)) for name in CHAINS]
+
 
 def series(seed=0, gaps=(0, 5, 6, 7, 20, 25), shape=(STEPS,)):
     y = np.random.default_rng(seed).normal(size=shape).cumsum(axis=0)
@@ -115,7 +118,7 @@ def assert_same(found, expected, tolerance=1e-8):
 
 
 @pytest.mark.parametrize("gaps", [pytest.param((), marks=pytest.mark.slow), (0, 5, 6, 7, 20, 25)])
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("name", QUICKLY)
 def test_spellings_are_smoothed_along_the_chain(name, gaps):
     model, data = ppl.parse(CHAINS[name]), data_for(CHAINS[name], gaps=gaps)
     found, expected = model.infer(data), general(model, data)
@@ -126,7 +129,7 @@ def test_spellings_are_smoothed_along_the_chain(name, gaps):
     assert model.map(data).log_joint == pytest.approx(model.log_joint(data | dict(model.map(data))), abs=1e-8)
 
 
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("name", QUICKLY)
 def test_filtering_is_smoothing_without_the_later_data(name):
     model, data = ppl.parse(CHAINS[name]), data_for(CHAINS[name])
     found, shift = model.infer(data, filtered=True), int("before" in name)
@@ -241,7 +244,7 @@ def test_filtering_refuses_what_is_not_of_one_step():
         ppl.parse(LEVEL.replace("Normal(x[t],", "Normal(x[25 - t],")).infer({"y": series()}, filtered=True)
 
 
-@pytest.mark.parametrize("name", ["regression", "seasons", "companion"])
+@pytest.mark.parametrize("name", ["regression", "seasons", pytest.param("companion", marks=pytest.mark.slow)])
 def test_draws_and_joint_moments(name):
     model, data = ppl.parse(CHAINS[name]), data_for(CHAINS[name])
     found, expected = model.infer(data, seed=1), general(model, data)

@@ -34,7 +34,7 @@ SUMMITS = {
 }
 
 
-@pytest.mark.parametrize("name", SUMMITS)
+@pytest.mark.parametrize("name", ["a deterministic state", pytest.param("a vector", marks=pytest.mark.slow)])
 def test_no_nearby_values_are_better(name):
     rng, y = np.random.default_rng(2), np.where(np.arange(80) % 11 == 3, np.nan, WALK)
     data = {"y": np.column_stack([y, rng.normal(size=80)]) if "vector" in name else y + 500}

@@ -81,6 +81,7 @@ def test_rare_states_and_rare_moves_keep_their_digits():
     np.testing.assert_allclose(slow.marginal(10**19)[1], 0.25 * -math.expm1(-0.4))
 
 
+@pytest.mark.slow
 def test_a_large_periodic_chain_keeps_its_phase():
     rng, size = np.random.default_rng(0), 7500
     sources = np.arange(size).repeat(12)
