@@ -228,10 +228,11 @@ class MatchedTable:
             found: list[Any] = distinct_labels(cells, True)
             ordered = None if labels else ascending(column, found)
             labels = labels or ordered or found
-            codes = as_positions(cells, labels, True)
+            known = codes_of(cells)
+            codes = as_positions(known.cells if known else cells, tuple(labels), True)
             # Whatever is no label has a code of its own, and is refused when its row is placed.
             codes = np.where(codes >= 0, codes, len(labels)).astype(np.int64)
-            self._known_codes[column] = _Codes(labels, ordered is not None, codes)
+            self._known_codes[column] = _Codes(labels, ordered is not None, codes[known.codes] if known else codes)
         return self._known_codes[column]
 
     def _ranks(self, groups: Numbers, column: str | None) -> Numbers:
