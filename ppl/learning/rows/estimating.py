@@ -21,10 +21,11 @@ from ppl.ir.arrays import Array
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
 from ppl.learning.em import estimator as general
-from ppl.learning.em.freeing import Twins
+from ppl.learning.em.freeing import Twins, params_of
 from ppl.learning.em.strides import Strides, stride_on
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Step, Values
 from ppl.learning.rows.completion import Completion, Copies
+from ppl.learning.rows.written import Written
 from ppl.questions.plating import plated_cases
 
 _MOST_CELLS = 1 << 26
@@ -34,6 +35,13 @@ _M_STEPS, _ROUGH_STEPS, _MOST_RESTARTS = 3, 25, 6
 
 
 def estimator(job: Job) -> Estimator | None:
+    program = job.compilations.plain.program
+    if job.cases and not params_of(program) and all(factor.owner for factor in program.body.factors):
+        return Written(job, job.cases).through(_for_params)
+    return _for_params(job)
+
+
+def _for_params(job: Job) -> Estimator | None:
     try:
         return general.estimator(job)
     except Intractable as refusal:
