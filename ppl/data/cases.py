@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler.program import Program, Variable
-from ppl.data.cells import BAD, as_numbers, as_positions, folded, is_gap
+from ppl.data.cells import BAD, as_label, as_numbers, as_positions, folded, is_gap
 from ppl.data.coding import coded
-from ppl.data.columns import Coded, Column, Columns, Table, expanded
+from ppl.data.columns import Coded, Column, Columns, Table, expanded, objects
 from ppl.data.domains import OpenDomain, find_members
 from ppl.data.entries import Entry, Level, as_cells, is_nested
 from ppl.data.files import table_of_records
@@ -27,6 +27,7 @@ from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 
 GAP = -1
+_FEW_FRACTIONS = 20
 _INTEGER = re.compile(r" *-?[0-9]{1,15} *")
 
 
@@ -105,7 +106,7 @@ class Cases:
         supplied, found = Supplied(self.program, self.shared, ignore_unknown), {}
         given = [(entry, self.program.variables[entry.name]) for entry in supplied.entries.values()]
         own = [
-            (self.entry(each.name, _distinct(self.columns.compact[column]), nesting=()), each)
+            (self.entry(each.name, _as_labels(self.columns.compact[column]), nesting=()), each)
             for column, each in variables.items()
         ]
         for name in filter(None, names - supplied.domains.keys()):
@@ -219,6 +220,14 @@ class Cases:
 
 def _distinct(column: Column) -> Numbers:
     return column.cells.view() if isinstance(column, Coded) else column
+
+
+def _as_labels(column: Column) -> Numbers:
+    """A few fractions, such as doses, are labels as they are in a file."""
+    cells = _distinct(column)
+    if cells.dtype.kind == "f" and (np.floor(cells) < cells).any() and (few := np.unique(cells)).size <= _FEW_FRACTIONS:
+        return objects([str(as_label(cell, True)) for cell in few.tolist()])
+    return cells
 
 
 def _without_empty_rows(table: Columns) -> Columns:

@@ -144,6 +144,13 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
             found[key] = BAD if key in found else at
         return found
 
+    @cache
+    def fractions() -> dict[float, float]:
+        """Where all members are numbers, `2.50` is `2.5`. Among words it may be another code."""
+        numbers = as_numbers(np.array(members, dtype=object)).tolist()
+        are_numbers = BAD not in numbers and len(set(numbers)) == len(numbers)
+        return {number: at for at, number in enumerate(numbers) if number % 1} if are_numbers else {}
+
     are_bits = len(members) <= 2 and set(members) <= {0, 1}
 
     def position(cell: Any) -> float:
@@ -159,6 +166,8 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
             return exact[label if label in exact else str(label)]
         if from_table and text in loose():
             return loose()[text]
+        if from_table and fractions() and (number := as_numbers(np.array([text]))[0]) in fractions():
+            return fractions()[number]
         return math.nan if is_gap(cell) else exact.get(as_label(cell, True), BAD)
 
     if cells.dtype.kind in "OU":

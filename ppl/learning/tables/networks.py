@@ -176,6 +176,11 @@ class NetworkEstimator(Estimator):
             case = self.store.element_name("p", family.param.axes[:-1], (unseen[0] - self._starts[at]) // width)[1:]
             rows = f"{counted(unseen.size, 'row')} of the tables"
             yield f"With no data, {rows} stayed uniform; the first is that of {family.node} at {case}."
+        for family in self._families:
+            labels = () if family.is_written else self.store.members(family.param.axes[-1].domain)
+            words = [label.casefold() for label in labels if isinstance(label, str)]
+            if len(set(words)) < len(words) and family.param.axes[-1].domain.is_open:
+                yield f"Some values of {family.node} differ only in letter case; to merge them, give it a type."
         learned = {family.node for family in self._families}
         kept = [node for node in self.store.program.nodes if node.law and node not in learned]
         if kept and self._families[0].is_written:
