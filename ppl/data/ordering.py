@@ -48,6 +48,10 @@ _SORTABLE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?)?", 
 _FEW, _MANY = 4, 1000
 
 
+def date_in(label: Any) -> re.Match[str] | None:
+    return next(filter(None, (form.fullmatch(str(label)) for form in _DATES)), None)
+
+
 def ascending(domain: str, labels: list[Any]) -> list[Any] | None:
     """Numbers or dates in order. None for other labels, which have no order of their own."""
     if not any(isinstance(label, str) for label in labels):
@@ -58,8 +62,7 @@ def ascending(domain: str, labels: list[Any]) -> list[Any] | None:
         return sorted(labels)
     dates = []
     for label in labels:
-        match = next(filter(None, (form.fullmatch(str(label)) for form in _DATES)), None)
-        if not match:
+        if not (match := date_in(label)):
             return None
         dates.append(match.groupdict())
     # The fields that hold the year, the month and the day, where the form does not say.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +18,8 @@ from ppl.progress import report
 Move = tuple[tuple[int, int], ...]
 # A restart drops or turns this share of the edges.
 _SHAKEN, _FEWEST_SHAKEN = 0.25, 3
+# Of one edge, on a walk among graphs that score the same.
+_MOST_TURNS = 3
 
 
 class _Climber:
@@ -72,6 +75,22 @@ class _Climber:
             self._is_edge[child, parent] ^= True
             self._rescore(child)
 
+    def cross_plateau(self) -> None:
+        """Turns edges that score the same both ways, the least turned first, until some move gains."""
+        turns: Counter[frozenset[int]] = Counter()
+        while self.best_move(None)[0] <= TIE:
+            children, parents = self._is_edge.nonzero()
+            is_level = np.abs(self._gains[children, parents] + self._gains[parents, children]) <= TIE
+            level = (
+                edge
+                for edge in zip(children[is_level].tolist(), parents[is_level].tolist())
+                if turns[frozenset(edge)] < _MOST_TURNS and self._can_turn(*edge)
+            )
+            if not (edge := min(level, key=lambda edge: turns[frozenset(edge)], default=None)):
+                return
+            turns[frozenset(edge)] += 1
+            self.make((edge, edge[::-1]))
+
     def shake(self, rng: np.random.Generator) -> None:
         edges = np.argwhere(self._is_edge)
         for child, parent in rng.permutation(edges)[: max(_FEWEST_SHAKEN, int(_SHAKEN * len(edges)))].tolist():
@@ -89,10 +108,15 @@ def climb(
     """
     climber = _Climber(scorer, limits, start)
     best, best_score, steps, best_step = climber.graph, sum(climber.scores), 0, 0
+    walked_at = -1
     free_from = np.zeros((scorer.count, scorer.count)) if tabu or fits else None
     while True:
         # Nothing is tabu on the way to the first summit, so a tabu search does no worse than a plain one.
         gain, move = climber.best_move(None if free_from is None else free_from > steps)
+        if gain <= TIE and walked_at < best_step == steps and not fits:
+            walked_at = steps
+            climber.cross_plateau()
+            continue
         if gain == -np.inf or (gain <= TIE and steps - best_step >= tabu):
             return best
         if free_from is not None and fits and not fits(climber.after(move)):

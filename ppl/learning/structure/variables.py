@@ -11,6 +11,7 @@ import numpy as np
 from ppl.data.cells import as_label, as_numbers, folded, is_gap
 from ppl.data.coding import Coded, Column, Columns, coded
 from ppl.data.entries import compound_cells
+from ppl.data.ordering import date_in
 from ppl.errors import counted, listing
 from ppl.ir.labels import Label
 from ppl.ir.operations import Numbers
@@ -23,7 +24,11 @@ _ROWS_FOR_FRACTION, _ROWS_FOR_CODE = 10, 20
 _FEWEST_TELLING = 6
 _GLANCE = 4096
 _LARGEST, _LARGEST_LABEL = 1e150, 2**53
-_NAMES_A_KEY = re.compile(r"(?:^|[\W_])(?i:id|uuid|key)$|[a-z]I[Dd]$")
+_NAMES_A_KEY = re.compile(r"(?:^|[\W_])(?i:id|uuid|key|mrn|ssn|phone)$|[a-z]I[Dd]$")
+_NAMES_A_NUMBER = re.compile(r"(?:^|[\W_])(?i:no|nr|num|number)\.?$|[a-z](?:No|Number)$|#$")
+_NAMES_A_CODE = re.compile(r"(?:^|[\W_])(?i:code|zip|zipcode|postcode)$|[a-z]Code$")
+_PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_KEY_DIGITS = 8
 
 
 class Variable(NamedTuple):
@@ -60,11 +65,15 @@ def variable_of(
     if not rows:
         raise NoNode("it is empty")
     is_whole = is_numeric and not (np.floor(values) < values).any()
+    if kind is None and not order and _are_dates(cells[is_present], values if is_whole else None):
+        raise NoNode("it holds dates; a year, a month or a duration made from them can be a node")
     if kind is None and is_whole and _is_identifier(name, values, rows):
         raise NoNode("it looks like an identifier")
+    is_code = is_whole and _NAMES_A_CODE.search(name)
     if kind is None and not is_numeric and values.size > max(_FEW_WHOLE, is_present.sum() / 2):
         kind = "continuous"
-    if kind == "continuous" or (kind is None and is_numeric and not order and not _are_states(values, is_whole, rows)):
+    is_measured = is_numeric and not (order or is_code or _are_states(values, is_whole, rows))
+    if kind == "continuous" or (kind is None and is_measured):
         note = f"`{name}` has {values.size:,} whole numbers, and was taken as continuous." * (is_whole and not kind)
         return _continuous(numbers[codes], column, table)._replace(note=note)
     if is_present.sum() > 8 * MOST_STATES:
@@ -88,7 +97,18 @@ def _is_identifier(name: str, values: Numbers, rows: float) -> bool:
     if values.size < max(_FEWEST_TELLING, min(rows, _FEW_WHOLE + 1)):
         return False
     is_dense = values.size > _FEW_WHOLE and values[-1] - values[0] < 3 * values.size
-    return bool(_NAMES_A_KEY.search(name) or (values.size >= rows and (is_dense or np.ptp(np.diff(values)) == 0)))
+    are_long = values.size > _FEW_WHOLE and _KEY_DIGITS <= len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}")
+    are_keys = is_dense or are_long or _NAMES_A_NUMBER.search(name) or np.ptp(np.diff(values)) == 0
+    return bool(_NAMES_A_KEY.search(name) or (values.size >= rows and are_keys))
+
+
+def _are_dates(cells: Numbers, whole_numbers: Numbers | None) -> bool:
+    """As states, a few dates may be batches or visits. With many, the next table will have others."""
+    if len(cells if whole_numbers is None else whole_numbers) <= _FEW_WHOLE:
+        return False
+    if whole_numbers is not None:
+        return all(_PACKED_DATE.fullmatch(f"{number:.0f}") for number in whole_numbers[:_GLANCE])
+    return all(date_in(as_label(cell, True)) for cell in cells[:_GLANCE])
 
 
 def _are_states(values: Numbers, is_whole: bool, rows: float) -> bool:
@@ -119,7 +139,9 @@ def _label(cell: Any, number: float | None) -> Label | None:
     label = as_label(cell, True)
     if number is not None and not number.is_integer():
         return label if isinstance(label, str) and "," in label else repr(number)
-    if isinstance(label, int) and abs(label) >= _LARGEST_LABEL:
+    # Among words, `250.0` and `250.00` are two codes.
+    is_word = number is None and isinstance(cell, str) and cell.strip() != str(label)
+    if isinstance(label, int) and (is_word or abs(label) >= _LARGEST_LABEL):
         return str(cell).strip()
     return repr(label) if isinstance(label, float) else label
 
