@@ -147,7 +147,14 @@ def dataset(marginals: Sequence[Marginal], draws: bool = False, rows: Numbers | 
 
 def case_frame(marginals: Sequence[Marginal], rows: Numbers) -> Any:
     """Each marginal's first axis is the cases."""
-    pandas, columns = library("pandas"), dict[tuple[str, str], Numbers]()
+    pandas, columns = library("pandas"), case_columns(marginals)
+    frame = pandas.DataFrame(columns, pandas.Index(rows, name="row"), copy=True)
+    return frame.rename_axis(columns=["name", "state"]) if columns else frame
+
+
+def case_columns(marginals: Sequence[Marginal]) -> dict[tuple[str, str], Numbers]:
+    """By an element's name, and its state or statistic."""
+    columns: dict[tuple[str, str], Numbers] = {}
     for marginal in marginals:
         store, axes = marginal.store, marginal.value.axes[1:]
         names = element_names(marginal.name, axes, store, np.arange(store.count(axes)))
@@ -155,8 +162,7 @@ def case_frame(marginals: Sequence[Marginal], rows: Numbers) -> Any:
         for at, name in enumerate(names):
             # As text, since an index takes `true` and 1 for one label.
             columns |= {(name, _text(key)): values[at :: len(names)] for key, values in found.items()}
-    frame = pandas.DataFrame(columns, pandas.Index(rows, name="row"), copy=True)
-    return frame.rename_axis(columns=["name", "state"]) if columns else frame
+    return columns
 
 
 def _text(label: object) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any, overload
 
 import numpy as np
@@ -13,6 +14,9 @@ from ppl.ir.operations import Numbers
 from ppl.results.arranging import arrange, as_written
 from ppl.results.marginal import Marginal
 from ppl.results.posterior import Posterior
+from ppl.results.summary import Table
+
+_MOST_ROWS, _MOST_COLUMNS = 20, 20
 
 
 class Predictions:
@@ -85,3 +89,16 @@ class Predictions:
     def __repr__(self) -> str:
         how = f"{'exact, ' if self.exact else ''}by {self.method}"
         return f"predictions of {listing(self._marginals) or 'nothing'} for {counted(len(self), 'row')}; {how}"
+
+    def _repr_html_(self) -> str:
+        from ppl.results.frames import case_columns
+        from ppl.results.markup import as_html
+
+        columns = case_columns(list(self._marginals.values()))
+        shown = dict(islice(columns.items(), _MOST_COLUMNS))
+        rows = [
+            [str(row), *(f"{each[at]:.4g}" for each in shown.values())] for at, row in enumerate(self.rows[:_MOST_ROWS])
+        ]
+        left = ((len(self) - len(rows), "more row"), (len(columns) - len(shown), "more column"))
+        notes = [f"and {counted(*pair)}" for pair in left if pair[0]]
+        return as_html([Table(["row", *map(": ".join, shown)], rows)], [*notes, repr(self)])
