@@ -47,6 +47,8 @@ def _implied_type(program: Program, param: Variable) -> str | None:
     if any(isinstance(each.source, MatrixFunction) and each.source[:2] == ("cholesky", array) for each in derived):
         return "covariance"
     for check in program.body.checks:
+        if check.message.endswith("must ascend") and set(check.holds.arrays) == {array}:
+            return "ordered"
         shown = check.shown[0] if check.shown else None
         if not isinstance(shown, Term) or array not in shown.arrays:
             continue
@@ -95,13 +97,13 @@ class Twins:
         domains = {axis.domain for param in self.params for axis in param.axes if axis.domain.is_open}
         self._domains = {domain.name or "": list(store.members(domain)) for domain in domains}
         self.given = {param.name: values for param in self.params if (values := self._given(param)) is not None}
-        supports = {param.name: freed.plain.program.variables[param.name].support for param in self.params}
-        self.neutral = {param.name: _neutral(param, supports[param.name], store) for param in self.params} | self.given
+        typed = freed.plain.program.variables
+        self.neutral = {param.name: _neutral(param, typed[param.name], store) for param in self.params} | self.given
         self.first = self._first_question()
         unknown = {name: np.full(values.size, np.nan) for name, values in self.neutral.items()}
         graph = Question(freed, self._with(unknown)).graph
         for name, values in self.given.items():
-            if supports[name] == "simplex" and not values.all():
+            if typed[name].support == "simplex" and not values.all():
                 # A probability that starts at 0 stays there.
                 node = graph.program.variables[name]
                 graph.store.observe(node, node.stored, np.where(values == 0, 0, np.nan))
@@ -134,11 +136,12 @@ class Twins:
         return Question(self._compilations, self._with(values))
 
     def _first_question(self) -> Question:
-        """Equal values may be what fails, as the two ends of a uniform distribution would."""
-        for step in (0, 1, -1):
+        """Equal values may be what fails, as the two ends of a uniform distribution would; or else their size."""
+        for size, step in ((1, 0), (1, 1e-3), (1, -1e-3), (1e-12, 0), (1, -1e12), (1, 1e12)):
             untyped = (param for param in self.params if param.support == "real" and param.name not in self.given)
             values = self.neutral | {
-                each.name: self.neutral[each.name] + step * at * 1e-3 for at, each in enumerate(untyped, 1)
+                each.name: self.neutral[each.name] * size + step * (at if abs(step) < 1 else (-1) ** at)
+                for at, each in enumerate(untyped, 1)
             }
             with suppress(Error):
                 question, self.neutral = self.question(values), values
@@ -182,13 +185,13 @@ class Twins:
         return (factor.owner.name if factor.owner else factor.name) in self.neutral
 
 
-def _neutral(param: Variable, support: str, store: Store) -> Numbers:
-    count = store.count(param.axes)
+def _neutral(param: Variable, freed: Variable, store: Store) -> Numbers:
+    count, support = store.count(param.axes), freed.support
     if support == "simplex":
         lengths = np.diff(store.row_starts(param.axes))
         return np.asarray((1 / np.maximum(lengths, 1)).repeat(lengths))
     if support in ("covariance", "correlation"):
         return np.resize(np.eye(store.shape(param.axes[-1:])[0]), count)
-    if param.is_ordered:
+    if freed.is_ordered:
         return np.resize(np.arange(store.shape(param.axes[-1:])[0]) + 0.5, count)
     return np.full(count, 0.5)

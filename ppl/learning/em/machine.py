@@ -38,7 +38,7 @@ class Machine:
         graph = twins.graph
         self.layout = layout = Layout(graph)
         self.room = room = Room(layout, 0)
-        self.blocks = chains and Blocks(chains, sharing_of(chains, graph), room, layout.planes)
+        self.blocks = Blocks(chains, sharing_of(chains, graph), room, layout.planes) if chains else None
         self._functions = list(self.blocks.functions) if self.blocks else []
         self.enumerated, self._totals = [], room.array("totals", 2)
         totals: list[Statement] = [Put(self._totals, ZERO + at, ZERO) for at in range(2)]

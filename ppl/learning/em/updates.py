@@ -12,6 +12,7 @@ from itertools import product
 import numpy as np
 
 from ppl.compiler.program import Variable
+from ppl.distributions.family import TINY
 from ppl.factors.conditionals import CONSTANT, Focus, Statistic
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import reading
@@ -65,7 +66,10 @@ def _found(pieces: Sequence[Weighted], varies: Varies, split: bool = True) -> Fo
     """A requirement on a parameter alone is one that its type keeps."""
 
     def is_kept(addend: Addend) -> bool:
-        return addend.term.op != "require" or len(_loads(addend.term)) > 1
+        loads = _loads(addend.term)
+        # That a matrix is positive definite is a test of each pivot, which short sums spell out.
+        is_of_matrix = len({part.value for part in loads}) == 1 and isinstance(loads[0].value.source, MatrixFunction)
+        return addend.term.op != "require" or not (len(loads) <= 1 or is_of_matrix)
 
     return [list(filter(is_kept, (single_addends if split else addends)(each.term, varies))) for each in pieces]
 
@@ -150,7 +154,7 @@ class Elements(Update):
         if self._other == self._log1m:
             best = np.maximum(a, 0) / (np.maximum(a, 0) + np.maximum(b, 0))
         else:
-            best = np.maximum(-a / (self._other.power * b), 0) ** (1 / self._other.power)
+            best = np.maximum(np.maximum(-a / (self._other.power * b), 0) ** (1 / self._other.power), TINY)
         is_idle = (counts < NO_DATA) | np.isnan(best)
         return np.where(is_idle, values, best), is_idle
 
