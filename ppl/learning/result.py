@@ -16,7 +16,7 @@ from ppl.ir.labels import show_number
 from ppl.learning.protocol import Estimator, Job, Run
 from ppl.learning.writing import with_values
 from ppl.results.arranging import arrange, element_names
-from ppl.results.summary import show_table
+from ppl.results.summary import Table, show_table
 
 _MOST_ROWS = 60
 
@@ -76,14 +76,24 @@ class Fit:
         likelihood = f"{'log likelihood' if self.exact else 'approximate log likelihood'} {self.log_likelihood:.10g}"
         return f"{self.method}: {likelihood}, {verdict} after {counted(self.iterations, 'iteration')}{starts}"
 
-    def show(self, most_rows: int | None = _MOST_ROWS) -> str:
+    def _table(self, most_rows: int | None) -> tuple[Table, list[str]]:
+        """And a line for what it leaves out, if it does."""
         values = self.fitted.run.values
         count, share = sum(each.size for each in values.values()), None
         if most_rows is not None and count > most_rows:
             share = max(1, most_rows // len(values))
         rows = [(name, show_number(float(f"{value:.6g}"))) for name, value in self.elements(share)][:most_rows]
-        more = [f"and {count - len(rows):,} more"] * (count > len(rows))
-        return "\n".join([show_table(["", "value"], rows), *more, "", self.headline(), *self.notes])
+        return Table(["", "value"], rows), [f"and {count - len(rows):,} more"] * (count > len(rows))
+
+    def show(self, most_rows: int | None = _MOST_ROWS) -> str:
+        table, more = self._table(most_rows)
+        return "\n".join([show_table(*table), *more, "", self.headline(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        from ppl.results.markup import as_html
+
+        table, more = self._table(_MOST_ROWS)
+        return as_html([table], [*more, self.headline(), *self.notes])
 
     def __repr__(self) -> str:
         return self.show()
