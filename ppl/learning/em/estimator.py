@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -32,6 +34,16 @@ from ppl.results.arranging import element_names
 # Starts are many where they are cheap, in expected cases of hidden elements.
 _MOST_RESTARTS, _FEWEST_RESTARTS, _RESTART_CASES = 24, 4, 4e6
 _FEW_JOINT_STATES = 256
+# What a start is multiplied by, the smaller first.
+_SIZES, _SMALLER = (1, 1e-3, 1e-6, 1e-9, 1e3, 1e6, 1e9), 4
+_GROWTH, _MATTERS = 1.05, 0.1
+_RUNAWAY = "The likelihood has no maximum: it goes on rising as `{}` grows in size. Give it a prior."
+_EDGE = "A prior has an infinite density at the end of its range, so it has no mode. Use one that is finite there."
+_NO_START = "No start was found at which the data is possible. Give each `param` a starting value."
+_WEDGED = (
+    "It stopped at an edge beyond which the data is impossible, and there may be better values along that edge. "
+    "Write the model so that each end of a range is one `param`."
+)
 
 
 def estimator(job: Job) -> Estimator | None:
@@ -80,7 +92,7 @@ class Expectations(Estimator):
 
         key = "fit", chains, chains and sharing_of(chains, graph)
         machine = graph.remember(key, build) if weights is None else build()
-        self._stepper = Stepper(twins, machine, call)
+        self._stepper, self._starts = Stepper(twins, machine, call), 0
         self.method = "direct" if not hidden else "baum-welch" if chains and chains.is_tied else "em"
         if any(map(graph.is_finite, hidden)):
             cases = sum(graph.store.count(node.axes) * (np.ptp(graph.store.limits(node.stored)) + 1) for node in hidden)
@@ -113,10 +125,28 @@ class Expectations(Estimator):
             stepper.load(values)
             if stepper.is_possible():
                 break
+        if stepper.machine.rest:
+            values, self._starts = self._resized(values, given), self._starts + 1
+            stepper.load(values)
         if not twins.hidden:
             return values
         found = stepper.maximise(held=given)
         return found if all(np.isfinite(each).all() for each in found.values()) else values
+
+    def _resized(self, values: Values, given: Values) -> Values:
+        """With sizes that suit the data's units. A coefficient that is far too large leaves no slope to follow."""
+        height, rest = self._stepper.height, [each for each in self._stepper.machine.rest if each.name not in given]
+        reals = [each.name for each in rest if each.support == "real"]
+
+        def best(names: list[str], sizes: Iterable[float]) -> Values:
+            return max((values | {name: values[name] * size for name in names} for size in sizes), key=height)
+
+        values = best(reals, _SIZES[:_SMALLER]) if reals else values
+        # The starts take turns: no more than that, then each parameter in order, then each in reverse.
+        names = [each.name for each in rest if each.support in ("real", "positive", "covariance")]
+        for name in (names[:0], names, names[::-1])[self._starts % 3]:
+            values = best([name], _SIZES)
+        return values
 
     def run(self, start: Values, limits: Limits) -> Run:
         stepper, strides, values = self._stepper, Strides(self._twins.free, self._twins.graph.store), start
@@ -137,18 +167,38 @@ class Expectations(Estimator):
             falling = changed or falling or sudden_change(stepper, start, stepper.values)
             is_broken = not math.isfinite(found[1]) or found[1] < objective - 1e-6 * (1 + abs(objective))
             if is_broken or ((changed or (falling and len(trace) % 8 == 0)) and has_collapsed(stepper)):
-                return Run(values, log_likelihood, trace, False, [_collapse_note(falling)], True)
+                is_prior = math.isfinite(found[0]) and found[1] == math.inf and not falling
+                return Run(values, log_likelihood, trace, False, [_EDGE if is_prior else _collapse_note(falling)], True)
             values, (log_likelihood, objective) = stepper.values, found
             trace.append(objective)
             strides.note(values, objective)
         is_done = strides.has_converged(limits.tol)
         if is_done and has_collapsed(stepper):
             return Run(values, log_likelihood, trace, False, [_collapse_note(falling)], True)
-        return Run(values, log_likelihood, trace, is_done, self._idle_notes())
+        doubts = self._doubts(values) if is_done and stepper.machine.rest else []
+        return Run(values, log_likelihood, trace, is_done and not doubts, doubts + self._idle_notes())
+
+    def _doubts(self, values: Values) -> list[str]:
+        """Why a climb that gains no more is still not at a summit. A value may be best at the end of its range."""
+        stepper, store = self._stepper, self._twins.graph.store
+        if stepper.is_wedged:
+            return [_WEDGED]
+        with np.errstate(all="ignore"):
+            found = [] if self._twins.hidden else list(stepper.further())
+            top = stepper.height(values)
+            for further, param in product(found, stepper.machine.rest):
+                own, after = values[param.name], np.abs(further[param.name])
+                growth = (after - _GROWTH * np.abs(own)) * (param.support in ("real", "positive"))
+                is_most = np.arange(own.size) == growth.argmax()
+                # One that is 0 but for rounding grows too, and makes no difference.
+                if growth.max() > 0 and not stepper.height(values | {param.name: own * ~is_most}) > top - _MATTERS:
+                    return [_RUNAWAY.format(_rows_of(param, is_most, store)[0])]
+        return []
 
     def _impossible(self, start: Values, objective: float) -> Run:
         if len(self._twins.given) < len(self.params):
-            return Run(start, -math.inf, [-math.inf], False, [_collapse_note(None)], True)
+            note = _NO_START if objective == -math.inf else _collapse_note(None)
+            return Run(start, -math.inf, [-math.inf], False, [note], True)
         raise ImpossibleEvidence(
             f"the data has {'an infinite density' if objective > 0 else 'probability 0'} at the starting values",
             help="a probability that starts at 0 stays there; give other values, or none",

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ppl.ir.operations import Numbers
 from ppl.learning.em.cases import Beliefs
 from ppl.learning.em.freeing import Twins
 from ppl.learning.em.machine import Machine, Pass
+from ppl.learning.em.summits import along_walls, further_points
 from ppl.learning.protocol import Values
 from ppl.native.linking import Environment
 from ppl.native.simd import aligned_zeros
@@ -26,7 +28,7 @@ from ppl.questions.asking import Call
 
 # Of the gradient's climb in one M-step: with weights that will change, and with nothing hidden.
 _FEW_STEPS, _MANY_STEPS, _ENOUGH = 10, 500, 1e-13
-_MOST_PROBED, _PROBES = 300, 4
+_MOST_PROBED, _PROBES, _MOST_KEPT = 300, 4, 1000
 
 
 class _Renumbered:
@@ -73,6 +75,8 @@ class Stepper:
         self.values, self.idle = twins.neutral, dict[str, Numbers]()
         self.last_answer: Any = None
         self._curvature: tuple[Numbers, Curvature] | None = None
+        # Of the last climb; and the height and place of the points tried since the run began, if nothing is hidden.
+        self.is_wedged, self._trail = False, deque[tuple[float, Numbers]](maxlen=_MOST_KEPT)
 
     def _cells(self, array: Array, plane: int = 0) -> Numbers:
         layout = self.machine.layout
@@ -104,7 +108,8 @@ class Stepper:
 
     def forget(self) -> None:
         """Before a run from another start."""
-        self._curvature, self.idle = None, {}
+        self._curvature, self.idle, self.is_wedged = None, {}, False
+        self._trail.clear()
 
     def weigh(self, beliefs: Beliefs) -> None:
         for each in self.machine.enumerated:
@@ -154,11 +159,43 @@ class Stepper:
         height, gradient = self._call(machine.backward), self._cells(machine.gradient.by_coordinates)
         return Point(q, height if math.isfinite(height) else -math.inf, np.nan_to_num(gradient, posinf=0, neginf=0))
 
-    def _climbed(self) -> Values:
+    def _here(self) -> Point:
         self._call(self.machine.inverse)
-        origin = np.nan_to_num(self._cells(self.machine.coordinates.q), posinf=700, neginf=-700)
+        return self._at(np.nan_to_num(self._cells(self.machine.coordinates.q), posinf=700, neginf=-700))
+
+    def height(self, values: Values) -> float:
+        """What the gradient's climb would start from, under the present weights."""
+        self.load(values)
+        found = self._here().height if self.is_possible() else -math.inf
+        self.load(values)
+        return found
+
+    def _rest(self) -> Values:
+        free = self.twins.graph.unknown
+        return {each.name: self._cells(each.stored) * free(each.stored) for each in self.machine.rest}
+
+    def further(self) -> Iterator[Values]:
+        """Values that are far on from the present ones and no worse, though the way back falls steeply."""
+        for q in further_points(self._at, self._here(), self._trail):
+            self._at(q)
+            yield self._rest()
+
+    def _is_plain(self) -> Numbers:
+        """Which coordinates have the data's units, unlike logs and logits."""
+        found = []
+        for param, count in zip(self.machine.rest, self.machine.coordinates.counts):
+            if param.support == "covariance":
+                rows, columns = np.tril_indices(self.twins.graph.store.shape(param.axes[-1:])[0])
+                found.append(np.resize(rows != columns, count))
+            else:
+                found.append(np.full(count, param.support == "real"))
+        return np.concatenate(found)
+
+    def _climbed(self) -> Values:
         with np.errstate(all="ignore"):
-            if (start := self._at(origin)).height == -math.inf:
+            start = self._here()
+            origin = start.q
+            if start.height == -math.inf:
                 return {}
             if self._curvature is None or not self.twins.hidden:
                 self._curvature = self._scales(start), Curvature(np.ones(origin.size))
@@ -166,23 +203,24 @@ class Stepper:
 
             def at(steps: Numbers) -> Point:
                 point = self._at(origin + scales * steps)
+                if not self.twins.hidden:
+                    self._trail.append((point.height, point.q))
                 return Point(steps, point.height, scales * point.gradient)
 
             ones, steps = np.ones(origin.size), _FEW_STEPS if self.twins.hidden else _MANY_STEPS
-            is_real = np.array([each.support == "real" for each in self.machine.rest]).repeat(
-                self.machine.coordinates.counts
-            )
             # A log or a logit that moves far in one step may land where it can never be moved again.
-            strides = np.where(is_real, math.inf, 3 / scales)
+            strides = np.where(self._is_plain(), math.inf, 3 / scales)
             top = climb(
                 at, Point(0 * ones, start.height, scales * start.gradient), ones, strides, steps, curvature, _ENOUGH
+            )
+            top, self.is_wedged = along_walls(
+                at, top, lambda point, is_free: climb(at, point, is_free, strides, steps, Curvature(ones), _ENOUGH)
             )
             if top.height <= start.height:
                 self._curvature = None
                 return {}
             at(top.q)
-        free = self.twins.graph.unknown
-        return {each.name: self._cells(each.stored) * free(each.stored) for each in self.machine.rest}
+        return self._rest()
 
     def _scales(self, point: Point) -> Numbers:
         """How far each coordinate moves for a like change in height, so that the climb is the same in any units."""
