@@ -21,7 +21,22 @@ from ppl.ir.arrays import Array, Axis, Memo, RowStarts, constant_array, flat_add
 from ppl.ir.formulas import require
 from ppl.ir.operations import Numbers
 from ppl.ir.sums import difference, tidied
-from ppl.ir.terms import ONE, TRUE, ZERO, Term, cast, choose, index, load, reduce, rewrite, substitute, subterms, total
+from ppl.ir.terms import (
+    ONE,
+    TRUE,
+    ZERO,
+    Term,
+    cast,
+    choose,
+    const,
+    index,
+    load,
+    reduce,
+    rewrite,
+    substitute,
+    subterms,
+    total,
+)
 
 # The steps of all sequences are numbered in one run.
 STEP, SEQUENCE, POSITION, STATE, BEFORE = map(index, ("step", "sequence", "position", "state", "before"))
@@ -49,6 +64,8 @@ class Chains:
     made: dict[Array, Callable[[FactorGraph], Numbers]]
     # What must hold of each sequence, for every instance of a factor to belong to one of its steps.
     fits: Term
+    # Which of the nodes' own axes is the last of `axes`.
+    along: int
     memo: Memo = field(default_factory=dict)
 
     @property
@@ -67,6 +84,14 @@ class Chains:
         """What one slot holds in each state."""
         return _positions(self.slots, node, lag)
 
+    def steps(self, store: Store, node: Variable) -> Numbers | None:
+        """The step of each of a node's elements, unless they run in step. A constant has its sequence's last."""
+        if len(node.axes) < len(self.axes):
+            return store.row_starts(self.axes)[1:] - 1
+        if self.along == len(self.axes) - 1:
+            return None
+        return np.moveaxis(np.arange(store.count(self.axes)).reshape(store.shape(self.axes)), -1, self.along).ravel()
+
 
 def _positions(slots: Sequence[Slot], node: Variable, lag: int) -> Numbers:
     at = next(at for at, slot in enumerate(slots) if slot.node is node and slot.lag == lag)
@@ -75,8 +100,23 @@ def _positions(slots: Sequence[Slot], node: Variable, lag: int) -> Numbers:
 
 def find_chains(graph: FactorGraph, nodes: Sequence[Variable]) -> Chains | None:
     """Of these finite nodes, and the factors that read them. None unless they form chains as they are laid out."""
+    depths = {len(node.axes) for node in nodes}
+    return _found(graph, nodes, depths.pop() - 1) if len(depths) == 1 else None
+
+
+def find_any_chains(graph: FactorGraph, nodes: Sequence[Variable]) -> Chains | None:
+    """Time may be any axis. A node that lacks it is a constant of its sequence, which every state then carries."""
+    nodes = sorted(nodes, key=lambda node: -len(node.axes))
+    axes = nodes[0].axes if nodes else ()
+    for along in range(len(axes))[::-1][: 1 if any(axis.is_ragged for axis in axes) else None]:
+        if found := _found(graph, nodes, along):
+            return found
+    return None
+
+
+def _found(graph: FactorGraph, nodes: Sequence[Variable], along: int) -> Chains | None:
     store = graph.store
-    if not nodes or not all(node.axes and not node.is_vector for node in nodes):
+    if along < 0 or any(node.is_vector for node in nodes):
         return None
     limits = [store.limits(node.stored) for node in nodes]
     if not all(0 <= high - low < MOST_STATES for low, high in limits):
@@ -88,7 +128,7 @@ def find_chains(graph: FactorGraph, nodes: Sequence[Variable]) -> Chains | None:
         return cut, frozenset(node for node in nodes if not graph.unknown(node.stored).all())
 
     # New lengths and new gaps need no new analysis, and so no new code.
-    key = "chains", slots, *graph.remember(("chain patterns", slots), patterns)
+    key = "chains", slots, along, *graph.remember(("chain patterns", slots), patterns)
     if key not in graph.memo:
         graph.memo[key] = _Finder(graph, slots, *key[2:]).chains()
     found: Chains | None = graph.memo[key]
@@ -103,17 +143,26 @@ class _Placed(NamedTuple):
 
 
 class _Finder:
-    def __init__(self, graph: FactorGraph, slots: Sequence[Slot], cut: frozenset[Factor], seen: frozenset[Variable]):
-        self._graph, self._slots, self._cut, self._seen = graph, slots, cut, seen
-        self._axes, self._arrays = slots[0].node.axes, {slot.node.stored: slot for slot in slots}
+    def __init__(
+        self, graph: FactorGraph, slots: Sequence[Slot], along: int, cut: frozenset[Factor], seen: frozenset[Variable]
+    ) -> None:
+        self._graph, self._slots, self._along, self._cut, self._seen = graph, slots, along, cut, seen
+        self._depth, self._arrays = len(slots[0].node.axes), {slot.node.stored: slot for slot in slots}
+        self._axes, self._is_turned = self._time_last(slots[0].node.axes), along < self._depth - 1
+        self._constants = {slot.node.stored for slot in slots if len(slot.node.axes) < self._depth}
         self._time, self._fits = self._axes[-1].over, TRUE
         self._address, self._made = tidied(slots[0].node.stored.address), dict[Array, Callable[..., Numbers]]()
         loads = (part.value for part in subterms(self._address) if part.op == "load")
         self._starts = {len(array.source.axes): array for array in loads if isinstance(array.source, RowStarts)}
 
+    def _time_last(self, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+        at, depth = self._along, self._depth
+        return axes if len(axes) < depth else (*axes[:at], *axes[at + 1 : depth], axes[at], *axes[depth:])
+
     def chains(self) -> Chains | None:
         graph, arrays = self._graph, self._arrays.keys()
-        if not all(len(slot.node.axes) == len(self._axes) and self._agree(slot.node.axes) for slot in self._slots):
+        layouts = [self._time_last(slot.node.axes) for slot in self._slots]
+        if not all(len(axes) >= self._depth - 1 and self._agree(axes) for axes in layouts):
             return None
         if any(not arrays.isdisjoint(graph.sources(factor.term)) for factor in graph.factors):
             return None
@@ -130,7 +179,8 @@ class _Finder:
         terms = [self._in_states(each, slots) for each in placed] + [self._kept(slot, slots) for slot in slots]
         parts = [part for term in terms for part in _summands(self._stepwise(term))]
         own, tie = (total(part for part in parts if (BEFORE in part.indices) == is_tie) for is_tie in (False, True))
-        return Chains(self._axes, slots, factors, cast(own, "real"), cast(tie, "real"), self._made, self._fits)
+        own, tie = cast(own, "real"), cast(tie, "real")
+        return Chains(self._axes, slots, factors, own, tie, self._made, self._fits, self._along)
 
     def _renamed(self, term: Term, axes: Sequence[Axis]) -> Term:
         """With the chains' own indices for those of `axes`, and their own row starts for any that are equal."""
@@ -155,31 +205,36 @@ class _Finder:
         return array
 
     def _placed(self, factor: Factor) -> _Placed | None:
-        depth, term, time = len(self._axes), factor.term, self._time
-        if len(factor.axes) < depth - 1 or not self._agree(factor.axes[: depth - 1]):
+        depth, term, time, axes = self._depth, factor.term, self._time, self._time_last(factor.axes)
+        if len(axes) < depth - 1 or not self._agree(axes[: depth - 1]):
             return None
         if factor in self._cut:
             is_cut = self._make("cut", "int", partial(_inactive, factor))
             term = choose(load(is_cut, flat_address(factor.axes)).equals(0), term, 0.0)
         # Its axis after the sequences' runs along them, unless it reads the same steps all along that axis.
         own = [part for part in subterms(term) if part.op == "load" and part.value in self._arrays]
-        is_along = any(axis.over in part.indices for axis in factor.axes[depth - 1 : depth] for part in own)
-        leading = factor.axes[: depth - 1 + is_along]
-        for axis in reversed(factor.axes[len(leading) :]):
+        is_along = any(axis.over in part.indices for axis in axes[depth - 1 : depth] for part in own)
+        if len(axes) >= depth and all(part.value in self._constants for part in own):
+            # It may be an output of every step, or of the constant alone.
+            return None
+        leading = axes[: depth - 1 + is_along]
+        for axis in reversed(axes[len(leading) :]):
             term = reduce("sum", axis.over, axis.size, term)
         term, size = self._renamed(term, leading), self._renamed(leading[-1].size, leading) if is_along else ONE
-        here = self._address if is_along else difference(self._address, time)
         loads = [part for part in subterms(term) if part.op == "load" and part.value in self._arrays]
-        offsets = {part: difference(part.args[0], here) for part in loads}
+        offsets = {part: self._offset(part, is_along) for part in loads}
         outer = {axis.over for axis in self._axes[:-1]}
         if not loads or any(offset.is_random or not offset.indices <= outer for offset in offsets.values()):
             return None
-        gaps = [difference(offset, offsets[loads[0]]) for offset in offsets.values()]
+        constants = {part: 0 for part in loads if part.value in self._constants}
+        offsets = {part: offset for part, offset in offsets.items() if part not in constants} or offsets
+        first = next(iter(offsets.values()))
+        gaps = [difference(offset, first) for offset in offsets.values()]
         if any(gap.op != "const" for gap in gaps):
             return None
-        shift = tidied(offsets[loads[0]] + max(gap.value for gap in gaps))
+        shift = tidied(first + max(gap.value for gap in gaps))
         shift = ZERO if shift.op == "const" and shift.value < 0 else shift
-        lags = {part: difference(shift, offset).value for part, offset in offsets.items()}
+        lags = {part: difference(shift, offset).value for part, offset in offsets.items()} | constants
         # A read of another sequence would look like one from far back in this.
         if max(lags.values()) > _MOST_LAG or not self._stays_in_row(factor.term, leading):
             return None
@@ -190,6 +245,23 @@ class _Finder:
             self._fits &= (size <= 0) | ((shift >= 0) & (shift + size <= length))
             term = choose((time >= shift) & (time < shift + size), term, 0.0)
         return _Placed(term, {moved[part]: lag for part, lag in lags.items()})
+
+    def _own_address(self, node: Variable) -> Term:
+        return self._renamed(node.stored.address, self._time_last(node.axes))
+
+    def _offset(self, read: Term, is_along: bool) -> Term:
+        """How many steps on from the factor's own, or else from the first. It varies with time if that is not told."""
+        address, time = read.args[0], self._time
+        if read.value in self._constants:
+            return ZERO if difference(address, self._own_address(self._arrays[read.value].node)) is ZERO else time
+        if not self._is_turned:
+            return difference(address, self._address if is_along else difference(self._address, time))
+        # Steps are then a row's length apart, which the data may settle.
+        for offset in map(const, range(-_MOST_LAG, _MOST_LAG + 1)):
+            there = substitute(self._address, {time: time + offset if is_along else offset})
+            if difference(address, tidied(there)) is ZERO:
+                return offset
+        return time
 
     def _stays_in_row(self, term: Term, leading: Sequence[Axis]) -> bool:
         """An index that steps back is clamped, so the clamps show which axes are stepped along."""
@@ -216,16 +288,19 @@ class _Finder:
         now = self._value(slots, slot.node, slot.lag, STATE)
         if slot.lag:
             return require(now.equals(choose(self._time > 0, self._value(slots, slot.node, slot.lag - 1, BEFORE), 0)))
+        is_constant, before = slot.node.stored in self._constants, self._value(slots, slot.node, 0, BEFORE)
+        kept = require((self._time <= 0) | now.equals(before)) if is_constant else ZERO
         if slot.node not in self._seen:
-            return ZERO
-        known = load(self._make("known", "int", partial(_known_positions, slot)), self._address)
-        return require((known < 0) | known.equals(now))
+            return kept
+        address = self._own_address(slot.node) if is_constant else self._address
+        known = load(self._make("known", "int", partial(_known_positions, slot)), address)
+        return kept + require((known < 0) | known.equals(now))
 
     def _stepwise(self, term: Term) -> Term:
         def rule(part: Term) -> Term | None:
             if self._time not in part.indices:
                 return part
-            rest = difference(part, self._address) if part.kind == "int" else None
+            rest = difference(part, self._address) if part.kind == "int" and not self._is_turned else None
             is_near = rest is not None and rest.indices.isdisjoint(self._address.indices)
             return STEP + rest if is_near and rest is not None else None
 

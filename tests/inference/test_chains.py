@@ -175,7 +175,10 @@ def test_random_chains_with_zeros(k, spread):
     rng = np.random.default_rng(k)
     A = rng.dirichlet(np.ones(k), k) * np.maximum(rng.random((k, k)) < 0.4, np.eye(k))
     tables = {"start": rng.dirichlet(np.ones(k)), "A": A / A.sum(axis=1, keepdims=True), "mu": rng.normal(0, spread, k)}
-    data = tables | {"K": k, "y": [rng.normal(0, spread, length) for length in (1, 300, 7, 40, *rng.integers(1, 9, 16))]}
+    data = tables | {
+        "K": k,
+        "y": [rng.normal(0, spread, length) for length in (1, 300, 7, 40, *rng.integers(1, 9, 16))],
+    }
     totals, filtered, smoothed, best = zip(*(in_logs(*tables.values(), y) for y in data["y"]))
     found, path = GENERAL.infer(data), GENERAL.map(data)
     assert found.log_evidence == pytest.approx(sum(totals), rel=1e-12)

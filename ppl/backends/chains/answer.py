@@ -95,6 +95,7 @@ class Smoothed(ExactAnswer):
 
     def marginals(self, node: Variable, size: int) -> Numbers:
         found, chains = self._beliefs, self._chains
+        found = found if (steps := chains.steps(self.graph.store, node)) is None else found[steps]
         found = found if len(chains.slots) == 1 else found @ np.eye(size)[chains.positions(node)]
         return _unknown_rows(self.graph, node, found)
 
@@ -102,6 +103,10 @@ class Smoothed(ExactAnswer):
         graph, chains = self.graph, self._chains
         numbers = graph.node_numbers(scope)
         steps = scope - np.array(list(graph.offsets.values()))[numbers]
+        for node in chains.nodes:
+            if (moved := chains.steps(graph.store, node)) is not None:
+                is_own = numbers == graph.program.nodes.index(node)
+                steps[is_own] = moved[steps[is_own]]
         newest = steps.max(axis=1)
         kinds = np.hstack([numbers, newest[:, None] - steps])
         is_alike = (kinds == kinds[:1]).all()

@@ -13,7 +13,7 @@ from ppl.compiler.program import Variable
 from ppl.errors import counted, listing
 from ppl.factors.barren import leaves_with_gaps, widest_scope
 from ppl.factors.graph import FactorGraph
-from ppl.factors.sequences import Chains, find_chains
+from ppl.factors.sequences import Chains, find_any_chains, find_chains
 from ppl.factors.tables import MOST_CELLS
 from ppl.results.exact import ExactAnswer
 from ppl.results.posterior import Answer, Quantity
@@ -40,9 +40,12 @@ class ForwardBackward(Backend):
         wanted = maximised(finite, request) if request.maximise else None
         if wanted is not None and (others := [str(node) for node in finite.latents if node not in wanted]):
             return Refusal(f"it cannot sum over {listing(others)} while it maximises the rest")
-        chains, least = find_chains(finite, finite.latents), self.least_cost(graph, request)
+        find, least = find_any_chains if is_filtered else find_chains, self.least_cost(graph, request)
+        chains = find(finite, finite.latents)
         if is_filtered:
-            refusal = Refusal("filtering needs every unknown to run along the same last axis, and to look only back")
+            refusal = Refusal(
+                "filtering needs every unknown to look only back along one axis, or be constant along it"
+            )
             return _along_chains(finite, chains, wanted, request, least) if chains else refusal
         is_near = all(
             target.node or widest_scope(finite, target.value.term, target.value.axes) <= 1
