@@ -23,8 +23,9 @@ def progress_bar(stream: TextIO) -> Iterator[None]:
             is_showing = False
         elif time.monotonic() >= due:
             filled = int(fraction * _WIDTH)
-            stream.write(f"{_ERASE}{activity} [{'#' * filled}{'.' * (_WIDTH - filled)}] {fraction:4.0%}")
+            # First, so that Ctrl-C just after the write still has the bar erased.
             due, is_showing = time.monotonic() + 0.1, True
+            stream.write(f"{_ERASE}{activity} [{'#' * filled}{'.' * (_WIDTH - filled)}] {fraction:4.0%}")
         stream.flush()
 
     token = progress.listener.set(show if stream.isatty() else None)
