@@ -42,20 +42,21 @@ class Symmetry(NamedTuple):
         return list(dict.fromkeys([*self.axes, *self.chances, *self.valued]))
 
 
-def exchangeable_labels(graph: FactorGraph) -> list[Symmetry]:
+def exchangeable_labels(graph: FactorGraph, is_pruned: bool = False) -> list[Symmetry]:
     """Those that have continuous unknowns of their own, and that the evidence picks among.
 
     Any other symmetric posterior, such as that of a finite model or of independent effects, is meant as it stands.
+    A graph that `is_pruned` is spared the search for barren nodes.
     """
 
     def work() -> list[Symmetry]:
         if all(factor.owner for factor in graph.factors) and not any(node.domain for node in graph.latents):
             return []
-        return _Slots(graph).symmetries()
+        return _Slots(graph).symmetries(is_pruned)
 
     if not any(node.axes and node.is_continuous for node in graph.program.nodes):
         return []
-    return graph.remember("exchangeable labels", work)
+    return graph.remember(("exchangeable labels", is_pruned), work)
 
 
 def block_shape(graph: FactorGraph, axes: Sequence[Axis]) -> tuple[int, ...]:
@@ -259,10 +260,10 @@ class _Slots:
         row, position = _split(address, sizes[-1]) if len(sizes) > 1 else (ZERO, address)
         return [*self._subscripts(row, sizes[:-1]), self._slot(position)]
 
-    def symmetries(self) -> list[Symmetry]:
+    def symmetries(self, is_pruned: bool) -> list[Symmetry]:
         for values, slots in self._inputs:
             self._join_coupled(values, slots)
-        informed = without_barren(self.graph).latents
+        informed = (self.graph if is_pruned else without_barren(self.graph)).latents
         picked = [*((node.stored, _VALUES) for node in informed if node.domain), *self._mixed]
         roots = [root for root in dict.fromkeys(map(self._root, picked)) if root != self._root(_PINNED)]
         found = (symmetry for symmetry in map(self._symmetry, roots) if symmetry)

@@ -38,6 +38,8 @@ class Estimates:
     # Where the rest is in closed form: what makes draws if they are asked for, and whether each element is normal.
     make_draws: Callable[[], Numbers] | None = None
     is_normal: bool = False
+    # Where the chains lie in different modes: the one that every summary describes.
+    chain: int | None = None
 
     def select(self, addresses: Numbers) -> Estimates:
         def part(array: Numbers | None) -> Numbers | None:
@@ -49,6 +51,11 @@ class Estimates:
         make = self.make_draws
         chosen = replace(self, probs=part(self.probs), draws=part(self.draws), moments=moments, diagnostics=diagnostics)
         return replace(chosen, make_draws=lambda: make()[addresses]) if make else chosen
+
+
+def of_chain(draws: Numbers, chain: int | None) -> Numbers:
+    """Of (elements, chains, draws), and with the same axes."""
+    return draws if chain is None else draws[:, chain : chain + 1]
 
 
 class Marginal:
@@ -144,7 +151,7 @@ class Marginal:
             below = self.estimates.probs[:, order].cumsum(axis=1)
             found: Numbers = states[order][((below < level - 1e-9) | (below == 0)).sum(axis=1)]
             return found
-        return np.quantile(self.flat_draws.astype(float), level, axis=(1, 2))
+        return np.quantile(of_chain(self.flat_draws, self.estimates.chain).astype(float), level, axis=(1, 2))
 
     def quantile(self, level: float) -> Any:
         if not self.is_numeric:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.backends.mcmc.collapsed.answer import LabelDraws
+from ppl.backends.mcmc.collapsed.answer import LabelDraws, from_draws
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch
 from ppl.errors import Intractable, ModelError
@@ -116,6 +116,8 @@ class SavedAnswer(Answer):
         if modes := document["modes"]:
             self.modes = Modes(modes["reported"], modes["sweeps"], modes["log_joint"], dict(modes["stability"]))
         self._scalars: Sequence[Quantity] = ()
+        has_chains = any(len(values) > 1 for values in self.sample_stats.values())
+        self._chain = self.modes.reported if self.modes and has_chains else None
 
     def expect(self, quantities: Sequence[Quantity]) -> None:
         """Check the saved arrays against what they are of, which is known only once the model is bound."""
@@ -146,7 +148,7 @@ class SavedAnswer(Answer):
     def _restored(self, quantity: Quantity) -> Estimates:
         saved = self._saved[quantity.name]
         if saved["tallied"]:
-            return LabelDraws(quantity.name, saved["draws"], saved["values"])
+            return LabelDraws(quantity.name, saved["draws"], saved["values"], self._chain)
 
         def later() -> Numbers:
             if self._is_sampled and quantity.node and quantity.name not in self._draws:
@@ -160,6 +162,7 @@ class SavedAnswer(Answer):
             *(saved["probs"], saved["values"], moments, saved["draws"], diagnostics, saved["excuse"]),
             make_draws=later if saved["drawn_later"] else None,
             is_normal=saved["normal"],
+            chain=self._chain,
         )
 
     def _worked_out(self, quantity: Quantity) -> Estimates:
@@ -171,6 +174,8 @@ class SavedAnswer(Answer):
             if closed.draws is None:
                 return replace(closed, make_draws=lambda: np.asarray(self._sampled.estimate(quantity).draws))
         found = self._sampled.estimate(quantity)
+        if self._chain is not None and found.draws is not None:
+            return from_draws(self.graph, quantity.name, quantity.value, found.draws, self._chain)
         if self.effective_size is None or found.draws is None:
             return found
         # Draws that were resampled from weighted cases have the error of those cases as well as their own.

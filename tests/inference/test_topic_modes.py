@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from scipy.stats import betabinom, dirichlet_multinomial
 
 import ppl
-from ppl.results.labels.modes import drift_of, stability_of
+from ppl.results.labels.modes import Matches, drift_of
 
 LDA = """
 data K = 4
@@ -76,6 +76,21 @@ def test_the_log_joint_is_that_of_the_draws_at_any_thread_count():
     assert not one.converged
 
 
+@pytest.mark.parametrize("targets", [None, ["phi", "z"]])
+def test_set_draws_come_from_every_chain_and_summaries_from_one(targets, tmp_path):
+    posterior = ppl.parse(LDA).infer(planted()[2], targets, chains=3, warmup=100, draws=40, seed=1)
+    best, phi = posterior.modes.reported, posterior["phi"]
+    assert phi.draws.shape == (3, 40, 4, 60) and posterior.collapsed_log_joint.shape == (3, 40)
+    assert np.abs(phi.draws.mean(axis=1) - phi.mean).max() < 0.03
+    posterior.save(tmp_path / "run.ppl")
+    for each in (posterior, ppl.reopen(tmp_path / "run.ppl")):
+        first = each["z"].draws[0]
+        assert first.shape == (3, 40, 50) and not np.array_equal(first[0], first[1])
+        assert each["z"].probs[0] == pytest.approx(np.eye(4)[first[best]].mean(axis=0))
+        assert each["phi"].quantile(0.5) == pytest.approx(np.median(phi.draws[best], axis=0))
+        assert each.prob("phi[0, 0] > phi[0, 1]") == np.mean(phi.draws[best, :, 0, 0] > phi.draws[best, :, 0, 1])
+
+
 def test_a_run_that_is_still_climbing_is_refused():
     with pytest.raises(ppl.NotConverged, match="log joint") as caught:
         ppl.parse(LDA).infer(planted(docs=600)[2], warmup=0, max_sweeps=10, seed=0)
@@ -102,9 +117,8 @@ def test_a_large_table_of_known_counts_is_not_sampled():
 
 def test_stability_pairs_topics_off():
     own = np.array([[9.0, 0, 0], [0, 3, 4], [0, 4, 3]])
-    assert stability_of(own, [own[[2, 0, 1]], np.array([[0, 3, 4], [5, 0, 0], [0, 0, 0]])]) == pytest.approx(
-        [1, 1, 0.5]
-    )
+    matches = Matches.of([own[[2, 0, 1]], own, np.array([[0, 3, 4], [5, 0, 0], [0, 0, 0]])], 1)
+    assert matches.stability == pytest.approx([1, 1, 0.5]) and matches.labels[0].tolist() == [1, 2, 0]
 
 
 def test_a_steady_climb_is_no_noise():

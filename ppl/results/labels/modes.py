@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from ppl.distributions.family import NEARLY_ONE, TINY
+from ppl.factors.graph import FactorGraph
+from ppl.factors.symmetry import Symmetry, block_shape
+from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.labels import kernels
 
@@ -44,18 +49,44 @@ def drift_of(values: Numbers) -> tuple[Numbers, Numbers]:
     return second.mean(axis=1) - first.mean(axis=1), 2 * np.minimum(first.std(axis=1), second.std(axis=1))
 
 
-def stability_of(own: Numbers, others: Sequence[Numbers]) -> Numbers:
-    """Each has a row of counts for each label. Rows are paired off so that their cosines have the greatest sum."""
-    size = len(own)
-    if not others:
-        return np.full(size, np.nan)
+class Matches(NamedTuple):
+    """(chain, label): which label of each chain is like each of the `reported` chain's, and their cosine."""
 
-    def directions(counts: Numbers) -> Numbers:
-        return np.asarray(counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1), dtype=np.float32)
+    labels: Numbers
+    cosines: Numbers
+    reported: int
 
-    total, mine, matches = np.zeros(size), directions(own), np.empty(size + 1, dtype=np.int64)
-    for other in others:
-        cosines = (directions(other) @ mine.T).astype(np.float64)
-        kernels.assign(-cosines, size, matches, np.empty(3 * size + 3), np.empty(2 * size + 2, dtype=np.int64))
-        total += cosines[matches[:size], np.arange(size)]
-    return np.minimum(total / len(others), 1)
+    @staticmethod
+    def of(counts: Sequence[Numbers], reported: int) -> Matches:
+        """Each chain has a row of counts for each label. Rows are paired off for the greatest sum of cosines."""
+        size = len(counts[reported])
+        found = Matches(np.tile(np.arange(size), (len(counts), 1)), np.ones((len(counts), size)), reported)
+        others, matches = [at for at in range(len(counts)) if at != reported], np.empty(size + 1, dtype=np.int64)
+        mine = _directions(counts[reported]).T if others else np.zeros(0)
+        for at in others:
+            cosines = (_directions(counts[at]) @ mine).astype(np.float64)
+            kernels.assign(-cosines, size, matches, np.empty(3 * size + 3), np.empty(2 * size + 2, dtype=np.int64))
+            found.labels[at], found.cosines[at] = matches[:size], cosines[matches[:size], np.arange(size)]
+        return found
+
+    @property
+    def stability(self) -> Numbers:
+        others = np.delete(self.cosines, self.reported, axis=0)
+        return np.minimum(others.mean(axis=0), 1) if len(others) else np.full(others.shape[1], np.nan)
+
+
+def _directions(counts: Numbers) -> Numbers:
+    return np.asarray(counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1), dtype=np.float32)
+
+
+def rename(graph: FactorGraph, symmetry: Symmetry, draw: dict[Array, Numbers], order: Numbers) -> None:
+    """Label `order[k]` becomes `k`, in those nodes that the draw has."""
+    for node in (node for node in symmetry.nodes if node.stored in draw):
+        values = draw[node.stored].reshape(block_shape(graph, node.axes))
+        for depth in symmetry.axes.get(node, ()):
+            values = values.take(order, axis=depth)
+        if node in symmetry.valued:
+            values = order.argsort().astype(values.dtype)[values]
+        if node in symmetry.chances and order[0]:
+            values = np.clip(1 - values, TINY, NEARLY_ONE)
+        draw[node.stored] = values.ravel()

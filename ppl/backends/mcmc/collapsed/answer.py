@@ -1,4 +1,4 @@
-"""One chain's labels and continuous unknowns at each kept draw, from which all else is worked out on demand."""
+"""The labels and continuous unknowns at each kept draw, from which all else is worked out on demand."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from ppl.data.derived import DRAW, Batch
 from ppl.distributions.family import NEARLY_ONE, TINY, log_gamma_draw
 from ppl.errors import Intractable
 from ppl.factors.forward import draw_forward
+from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array
 from ppl.ir.evaluate import Points
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import Term, arrays_in
 from ppl.results.labels.modes import Modes
-from ppl.results.marginal import Estimates
+from ppl.results.marginal import Estimates, of_chain
 from ppl.results.posterior import Answer, Quantity
 from ppl.results.sampled import MOST_DRAWS, tally
 
@@ -32,8 +33,8 @@ _MOST_PROBABILITIES = 1 << 28
 class LabelDraws(Estimates):
     """Their probabilities may take far more room than their draws, so they are made only when read."""
 
-    def __init__(self, name: str, draws: Numbers, values: Numbers) -> None:
-        super().__init__(values=values, draws=draws)
+    def __init__(self, name: str, draws: Numbers, values: Numbers, chain: int | None) -> None:
+        super().__init__(values=values, draws=draws, chain=chain)
         self._name, self._draws, self._values = name, draws, values
         del self.probs
 
@@ -47,14 +48,25 @@ class LabelDraws(Estimates):
                 help="use its `draws`, or ask for part of it",
             )
         found, firsts = np.zeros(count * size), np.arange(count) * size - self._values[0]
-        for draw in self._draws.reshape(count, -1).T:
+        draws = of_chain(self._draws, self.chain)
+        for draw in draws.reshape(count, -1).T:
             found[firsts + draw] += 1
-        found /= self._draws.shape[1] * self._draws.shape[2]
+        found /= draws.shape[1] * draws.shape[2]
         self.probs = found.reshape(count, size)
         return self.probs
 
     def select(self, addresses: Numbers) -> Estimates:
-        return LabelDraws(self._name, self._draws[addresses], self._values)
+        return LabelDraws(self._name, self._draws[addresses], self._values, self.chain)
+
+
+def from_draws(graph: FactorGraph, name: str, value: Tensor, draws: Numbers, chain: int | None) -> Estimates:
+    if value.domain and not value.domain.varies:
+        labels = draws if draws.dtype.kind in "iu" else draws.astype(np.int32)
+        return LabelDraws(name, labels, np.arange(len(graph.store.members(value.domain))), chain)
+    own = of_chain(draws, chain)
+    moments = own.mean(axis=(1, 2)), own.std(axis=(1, 2), ddof=int(own.shape[2] > 1))
+    probs, values = tally(own, value, graph) or (None, None)
+    return Estimates(probs, values, moments, draws, chain=chain)
 
 
 class ModeAnswer(Answer):
@@ -66,6 +78,9 @@ class ModeAnswer(Answer):
         self.collapse, self.graph, self.modes, self._draws, self._seed = collapse, collapse.graph, modes, draws, seed
         self._tables = {table.node.stored: table for table in collapse.tables if table.node}
         self._shape = chains, len(draws) // chains
+        self._chain = modes.reported if modes and chains > 1 else None
+        # The numbers of the draws that summaries describe.
+        self._reported = of_chain(np.arange(len(draws)).reshape(1, *self._shape), self._chain).ravel()
         self._wholes: dict[Array, Estimates] = {}
 
     def estimate(self, quantity: Quantity) -> Estimates:
@@ -93,9 +108,8 @@ class ModeAnswer(Answer):
 
     def _of_table(self, array: Array) -> Estimates:
         table, node = self._tables[array], self.graph.program.variable_of[array]
-        numbers = np.unique(
-            np.linspace(0, len(self._draws) - 1, _MOST_AVERAGED if self._draws[0] else 1).round().astype(int)
-        )
+        first, last = self._reported[[0, -1]].tolist()
+        numbers = np.unique(np.linspace(first, last, _MOST_AVERAGED if self._draws[0] else 1).round().astype(int))
         mean, square = np.zeros((2, self.graph.store.count(table.axes)))
         for number in numbers:
             posterior = self._posterior(table, number, self._one(number, self._nodes_in(table.cell)))
@@ -106,19 +120,10 @@ class ModeAnswer(Answer):
         own = slice(1, None, 2) if node.support == "unit" else slice(None)
         mean, square = mean[own] / numbers.size, square[own] / numbers.size
         moments = mean, np.sqrt(np.maximum(square - mean**2, 0))
-        return Estimates(moments=moments, make_draws=lambda: self._values(array.name, node.value))
+        return Estimates(moments=moments, make_draws=lambda: self._values(array.name, node.value), chain=self._chain)
 
     def _drawn(self, name: str, value: Tensor) -> Estimates:
-        draws = self._values(name, value)
-        if value.domain and not value.domain.varies:
-            return LabelDraws(
-                name,
-                draws if draws.dtype.kind in "iu" else draws.astype(np.int32),
-                np.arange(len(self.graph.store.members(value.domain))),
-            )
-        moments = draws.mean(axis=(1, 2)), draws.std(axis=(1, 2), ddof=int(draws.shape[2] > 1))
-        probs, values = tally(draws, value, self.graph) or (None, None)
-        return Estimates(probs, values, moments, draws)
+        return from_draws(self.graph, name, value, self._values(name, value), self._chain)
 
     def _values(self, name: str, value: Tensor) -> Numbers:
         """With shape (elements, chains, draws)."""
@@ -178,7 +183,7 @@ class ModeAnswer(Answer):
         return Batch(store, size, values)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        return self._batch(rng.choice(len(self._draws), size, replace=size > len(self._draws)), size)
+        return self._batch(rng.choice(self._reported, size, replace=size > self._reported.size), size)
 
     def joint_draws(self) -> tuple[Batch, tuple[int, int]]:
         return self._batch(range(len(self._draws)), len(self._draws)), self._shape

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -14,9 +15,10 @@ from ppl.backends.mcmc.driver import FEWEST_SWEEPS, Run
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Request
 from ppl.errors import Intractable, counted
+from ppl.factors.symmetry import exchangeable_labels
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
-from ppl.results.labels.modes import Modes, drift_of, stability_of
+from ppl.results.labels.modes import Matches, Modes, drift_of, rename
 from ppl.results.sampled import MOST_DRAWS
 from ppl.results.verdict import Fault
 from ppl.threads import thread_count
@@ -28,8 +30,12 @@ _MOST_WORK, _LEAST_BUDGET = 2e10, 3200
 # What may still change between the halves of a round: the log joint for each draw that is counted, and a scalar's size.
 MOST_DRIFT, _MOST_SCALAR_DRIFT = 0.02, 0.1
 _USUAL_DRAWS, _LABEL_BYTES, _OTHER_BYTES = 100, 1 << 26, 1 << 28
+# With `targets`: the most bytes in which every chain's draws are kept.
+_TARGET_BYTES = 1 << 31
 # Short trajectories serve, since what they are conditioned on changes at every sweep.
 _DEEPEST = 3
+
+Draw = dict[Array, Numbers]
 
 
 def sample_one_mode(sampler: CollapsedSampler, request: Request, settings: Settings) -> ModeAnswer:
@@ -106,14 +112,17 @@ class ModeRun(Run):
         self.begin(warmup, warmup + length)
         while True:
             best, first, count = self._best(), self.swept, self._draws_kept(length)
-            self.planned, draws, heights = first + length, [], []
+            kept = range(len(self.chains)) if self._keeps_every_chain else [best]
+            draws: dict[int, list[Draw]] = {at: [] for at in kept}
+            self.planned, heights = first + length, []
             for number in range(1, count + 1):
                 self.sweep(first + length * number // count - self.swept)
-                draws.append(self.sampler.values(self.chains[best]))
-                heights.append(self.log_joints[best])
-            faults = self._faults(first) + self._still(draws)
+                for at, own in draws.items():
+                    own.append(self.sampler.values(self.chains[at]))
+                heights.append(self.log_joints[list(kept)])
+            faults = self._faults(first) + self._still(draws[best])
             if settings.draws or not faults or budget - self.swept < length:
-                return self.answer(best, draws, np.array([heights]), faults)
+                return self.answer(best, draws, np.array(heights).T, faults)
             length = min(self.swept, budget - self.swept)
 
     def _best(self) -> int:
@@ -123,10 +132,23 @@ class ModeRun(Run):
         self._note()
         return int(np.mean([noted[0] for noted in self._noted[-1 - len(self._noted) // 8 :]], axis=0).argmax())
 
-    def _draws_kept(self, sweeps: int) -> int:
-        collapse, store, asked = self.sampler.collapse, self.graph.store, self.settings.draws
+    @cached_property
+    def _bytes(self) -> tuple[int, int]:
+        """Of one draw's labels, and of its other unknowns."""
+        collapse, store = self.sampler.collapse, self.graph.store
         labels = sum(store.count(node.axes) * (1 + (store.limits(node.stored)[1] > 255)) for node in collapse.labels)
-        others = 8 * sum(store.count(node.axes) for node in collapse.rest)
+        return labels, 8 * sum(store.count(node.axes) for node in collapse.rest)
+
+    @property
+    def _keeps_every_chain(self) -> bool:
+        """Whoever sets `draws` expects that many from each chain."""
+        count, (labels, others) = (self.settings.draws or 0) * len(self.chains), self._bytes
+        if self.request.targets is not None:
+            return 0 < count * (labels + others) <= _TARGET_BYTES
+        return 0 < count * labels <= _LABEL_BYTES and count * others <= _OTHER_BYTES
+
+    def _draws_kept(self, sweeps: int) -> int:
+        asked, (labels, others) = self.settings.draws, self._bytes
         if asked and self.request.targets is not None:
             if asked * (labels + others) > 8 * MOST_DRAWS:
                 raise Intractable(
@@ -156,15 +178,15 @@ class ModeRun(Run):
                 )
         return faults
 
-    def _still(self, draws: list[dict[Array, Numbers]]) -> list[Fault]:
+    def _still(self, draws: list[Draw]) -> list[Fault]:
         """A step that is always refused would look settled."""
         nodes = [node for node in self.sampler.collapse.rest if node.support != "simplex" and len(draws) > _NOTED_EVERY]
         still = [node for node in nodes if np.array_equal(draws[0][node.stored], draws[-1][node.stored])]
         return [Fault(node.name, node.name, "slow", "never moved") for node in still]
 
-    def _stability(self, best: int) -> dict[str, Numbers]:
+    def _matches(self, best: int) -> dict[str, Matches]:
         """For each label, and under the name of the table that tells most of it."""
-        collapse, store, found = self.sampler.collapse, self.graph.store, dict[str, Numbers]()
+        collapse, store, found = self.sampler.collapse, self.graph.store, dict[str, Matches]()
         for node in collapse.pickers:
             uses = [
                 (table, depth)
@@ -178,16 +200,27 @@ class ModeRun(Run):
                 )
                 rows = [np.moveaxis(each, depth, 0).reshape(each.shape[depth], -1) for each in counts]
                 names = [node.name, *([table.node.name] if table.node else [])]
-                found |= dict.fromkeys(names, stability_of(rows[best], rows[:best] + rows[best + 1 :]))
+                found |= dict.fromkeys(names, Matches.of(rows, best))
         return found
 
-    def answer(self, best: int, draws: list[dict[Array, Numbers]], heights: Numbers, faults: list[Fault]) -> ModeAnswer:
-        modes = Modes(
-            best, np.array(self._times), np.array([noted[0] for noted in self._noted]).T, self._stability(best)
-        )
-        answer = ModeAnswer(self.sampler.collapse, draws, modes, int(self.rng.integers(1 << 62)))
+    def _align(self, draws: dict[int, list[Draw]], matches: dict[str, Matches]) -> None:
+        """Where labels are exchangeable, each chain's take the names of their matches in the reported one."""
+        for symmetry in exchangeable_labels(self.graph, is_pruned=True):
+            for match in [matches[node.name] for node in symmetry.valued if node.name in matches][:1]:
+                for at, own in draws.items():
+                    for draw in own:
+                        rename(self.graph, symmetry, draw, match.labels[at])
+
+    def answer(self, best: int, draws: dict[int, list[Draw]], heights: Numbers, faults: list[Fault]) -> ModeAnswer:
+        matches, log_joints = self._matches(best), np.array([noted[0] for noted in self._noted]).T
+        modes = Modes(best, np.array(self._times), log_joints, {name: each.stability for name, each in matches.items()})
+        if len(draws) > 1:
+            self._align(draws, matches)
+        flat, seed = [draw for own in draws.values() for draw in own], int(self.rng.integers(1 << 62))
+        answer = ModeAnswer(self.sampler.collapse, flat, modes, seed, len(draws))
         chains = "1 chain" if len(self.chains) == 1 else f"the best of {len(self.chains)} chains"
-        answer.note = f"one mode, from {chains}: {counted(len(draws), 'draw')} from {counted(self.swept, 'sweep')}"
-        answer.note += f", judged by the log joint{modes.note}"
+        answer.note = f"one mode, from {chains}: {counted(len(draws[best]), 'draw')}"
+        answer.note += f" from {counted(self.swept, 'sweep')}, judged by the log joint{modes.note}"
+        answer.note += f"; `draws` has every chain, and chain {best} is reported" * (len(draws) > 1)
         answer.faults, answer.sweeps, answer.sample_stats = faults, self.swept, {LOG_JOINT: heights}
         return answer
