@@ -14,9 +14,15 @@ class Metropolis(Backend):
     options = (*(option for option in Gibbs.options if option not in ("max_memory", "steps")), "proposals")
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
+        from ppl.backends.mcmc.collapsed.rewrite import collapse_of
         from ppl.backends.mcmc.metropolis_steps import metropolis_steps
         from ppl.backends.mcmc.sampling import Recipe, plan_sampler
+        from ppl.backends.mcmc.settings import Settings
 
+        # Listing the neighbours of every token would take far longer than sampling them from counts.
+        is_free = request.is_auto and "proposals" not in request.options
+        if is_free and (found := collapse_of(graph, Settings.of(request.options), True)) and found.tokens:
+            return Refusal("its labels are drawn more cheaply from tables of counts")
         proposals, latents = request.options.get("proposals") or {}, {node.name: node for node in graph.latents}
         if not isinstance(proposals, Mapping) or not all(isinstance(text, str) for text in proposals.values()):
             raise ModelError("`proposals` maps names to distributions", help='as in {"x": "Normal(x, 0.5)"}')
