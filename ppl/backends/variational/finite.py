@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import xlogy
 
 from ppl.backends.variational.blocks import Block, Scope, blend
 from ppl.backends.variational.frames import Slopes, State
@@ -22,6 +21,8 @@ from ppl.results.marginal import Estimates
 
 # With more turns than this, all elements move at once by a step that is shortened until the bound rises.
 _MOST_TURNS = 24
+# Products of smaller chances underflow, which is many times slower.
+_NEGLIGIBLE = 1e-140
 
 
 def values_of(graph: FactorGraph, node: Variable) -> Numbers:
@@ -88,12 +89,14 @@ class Finite(Block):
         logs = sum((tally.pulled_back(slopes, probs) for tally in self._tallies.values()), logs)[only]
         with np.errstate(invalid="ignore"):
             weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+            weights[weights < _NEGLIGIBLE] = 0
             totals = weights.sum(axis=1, keepdims=True)
             probs[only] = np.where(totals > 0, blend(probs[only], weights / totals, rate), probs[only])
         self._set(state, probs)
 
     def entropy(self, state: State) -> float:
-        return -float(xlogy(self.probs(state), self.probs(state)).sum())
+        probs = self.probs(state).ravel()
+        return -float(probs @ np.log(np.maximum(probs, 1e-300)))
 
     def estimate(self, state: State, node: Variable) -> Estimates:
         return Estimates(self.probs(state), self.values)
