@@ -76,14 +76,19 @@ def opened(source: Any, program: Program) -> list[Any]:
 
 
 def opened_compact(source: Any, program: Program, also: str | None = None) -> list[Any]:
-    """Its tables are `Columns`. The column `also` is read although it names nothing in the model."""
+    """Its tables are `Columns`. The column `also` is read as numbers, although it names nothing in the model."""
     variables = program.variables
 
     @cache
     def name_of(header: str) -> str | None:
         return name_for(header, program)
 
+    def is_also(header: str) -> bool:
+        return also is not None and folded(header) == folded(also)
+
     def is_numeric(header: str) -> bool:
+        if is_also(header):
+            return True
         name = name_of(header) or ""
         variable = variables.get(name) or variables.get(name.partition("[")[0])
         return variable is not None and variable.domain is None and name not in program.domains
@@ -97,7 +102,7 @@ def opened_compact(source: Any, program: Program, also: str | None = None) -> li
             )
 
     def is_known(header: str) -> bool:
-        return name_of(header) is not None or (also is not None and folded(header) == folded(also))
+        return name_of(header) is not None or is_also(header)
 
     return compact(source, Wanted(is_known, is_numeric), program)
 
