@@ -40,11 +40,16 @@ class Model:
     """Immutable. What one call compiles is reused by the next."""
 
     @within_limits
-    def __init__(self, statements: tuple[tree.Statement, ...], notes: Mapping[str, Notes] | None = None) -> None:
+    def __init__(
+        self, statements: tuple[tree.Statement, ...], notes: Mapping[str, Notes] | None = None, check: bool = True
+    ) -> None:
         self._statements, self._loaded = statements, files.Loaded(statements, notes)
-        self.compilations = Compilations(statements)
-        for query in self.compilations.plain.program.queries:
+        for query in self.compilations.plain.program.queries if check else ():
             queries.check_query(query, self.compilations.plain)
+
+    @cached_property
+    def compilations(self) -> Compilations:
+        return Compilations(self._statements)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._statements == other._statements
@@ -176,8 +181,8 @@ class Model:
         return score(self.compilations, Call.of(data, options))
 
     def rewritten(self, statements: tuple[tree.Statement, ...]) -> Model:
-        """Other statements, with this model's titles and positions."""
-        return Model(statements, self._loaded.notes)
+        """Other statements, with this model's titles and positions. They are compiled only once they are used."""
+        return Model(statements, self._loaded.notes, check=False)
 
     @within_limits
     def draw(self, data: Any = None, kind: str = "plates", observed: Targets = None, **options: Any) -> Diagram:

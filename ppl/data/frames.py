@@ -43,7 +43,8 @@ def _of_pandas(series: Any) -> Column:
         return as_cells(series)
     else:
         try:
-            places, distinct = series.factorize()
+            # The array's own method spares making an index.
+            places, distinct = series.array.factorize()
         except (TypeError, NotImplementedError):
             return as_cells(series)
         # Of mixed objects, True and 1 would get one code.
