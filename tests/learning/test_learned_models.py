@@ -94,3 +94,21 @@ def test_hill_climbing_looks_past_a_summit_among_equivalent_graphs():
         table[child] = table[first] + 0.8 * table[second] + 0.3 * rng.normal(size=3000)
         model = ppl.learn_structure(table, "hill-climbing")
         assert ppl.structural_distance(model, [(first, child), (second, child)]) == 0
+
+
+@pytest.mark.parametrize("text", ["x;n\na;1.5\nb;0.5\n", "x\tn\na\t1,5\nb\t0,5\n"])
+def test_weights_settle_the_decimal_mark(tmp_path, text):
+    (path := tmp_path / "rows.csv").write_text(text)
+    fit = ppl.parse("node x ~ Table()").fit(path, weights="n", smoothing="none")
+    assert fit.params["x table"].tolist() == [0.75, 0.25]
+
+
+def test_doubtful_states_and_exact_relations_are_noted():
+    rng = np.random.default_rng(0)
+    smokes = rng.random(200) < 0.5
+    table = {"smokes": smokes, "packs": smokes * rng.normal(9, 2, 200), "stage": rng.choice(["I", "II", "?"], 200)}
+    model = ppl.learn_structure(table)
+    assert [note.split(" ")[:2] for note in model.notes] == [["In", "`stage`,"], ["`packs`", "follows"]]
+    fit = model.fit(table)
+    assert fit.converged
+    assert fit.params["packs sd"] == pytest.approx([table["packs"][smokes].std()])

@@ -6,6 +6,7 @@ Its tables become `Table(...)`s and its other numbers `param`s, and what is fitt
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ from ppl.learning.tables.smoothing import OPTIONS
 from ppl.learning.tables.writing import with_tables
 from ppl.learning.writing import literal_of
 from ppl.questions.asking import Compilations
+
+_ROUNDING = 1e-12
 
 
 class _Line(NamedTuple):
@@ -156,6 +159,16 @@ def _branches(law: tree.Expr, cases: Cases, store: Store) -> Iterator[tuple[tree
         yield row.result, f" at {_case(row)}", is_taken
 
 
+def _has_spread(points: Numbers) -> bool:
+    """Whether the last column may stray from a line in the others. If not, its sd would collapse to 0."""
+    whole = points[np.isfinite(points).all(axis=1)]
+    if len(whole) < points.shape[1]:
+        return bool(len(points) >= points.shape[1])
+    inputs, values = whole[:, :-1], whole[:, -1]
+    residuals = values - inputs @ np.linalg.lstsq(inputs, values, rcond=None)[0]
+    return bool(np.abs(residuals).max() > _ROUNDING * np.abs(values).max())
+
+
 class Written(Estimator):
     """Only the nodes that have a column are fitted."""
 
@@ -175,13 +188,20 @@ class Written(Estimator):
         cases, weights, lines, sparse = self._cases, self._job.weights, {}, []
         if not cases.variable_of(node).is_continuous:
             return
-        is_given = ~np.isnan(as_numbers(cases.columns[node], cases.table.uses_decimal_comma))
+
+        @cache
+        def numbers(name: str | None) -> Numbers:
+            if name is None or name not in cases.columns:
+                return np.full(len(cases), 1.0 if name is None else np.nan)
+            return as_numbers(cases.columns[name], cases.table.uses_decimal_comma)
+
+        is_given = ~np.isnan(numbers(node))
         is_given &= True if weights is None else weights > 0
         for at, (result, label, is_taken) in enumerate(_branches(law, cases, self._store)):
             if (line := _line(result)) is None:
                 return
-            # A line through no more rows than it has coefficients would have an sd of 0.
-            if np.count_nonzero(is_taken & is_given) > len(line.parents):
+            rows = np.flatnonzero(is_taken & is_given)
+            if _has_spread(np.column_stack([numbers(name)[rows] for name in (*line.parents, node)])):
                 lines[at] = line
             else:
                 sparse.append(f"`{node}`{label}")
@@ -223,7 +243,7 @@ class Written(Estimator):
 
     def run(self, start: Values, limits: Limits) -> Run:
         found, fitted = self._inner.run(start, limits), self._regressions.keys() | self._families.keys()
-        notes = [f"With too few rows, {listing(self._sparse)} stayed as written."] * bool(self._sparse)
+        notes = [f"With too few rows to show an sd, {listing(self._sparse)} stayed as written."] * bool(self._sparse)
         if kept := [node for node in self._cases.program.nodes if node.law and node.name not in fitted]:
             notes.append(f"Only tables and linear normals that have a column are fitted, and so not {listing(kept)}.")
         return found._replace(notes=[*found.notes, *notes])

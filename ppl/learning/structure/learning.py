@@ -14,7 +14,8 @@ from ppl.learning.structure.confidence import edge_shares
 from ppl.learning.structure.copies import as_leaves, copies_in
 from ppl.learning.structure.findings import Edge, Findings
 from ppl.learning.structure.gaps import Filling
-from ppl.learning.structure.laws import fitted_laws
+from ppl.learning.structure.kernels.scores import LEAST_VARIANCE
+from ppl.learning.structure.laws import Law, Regression, fitted_laws
 from ppl.learning.structure.limits import Names, limits_of, listed
 from ppl.learning.structure.methods import Found, Search
 from ppl.learning.structure.scoring import Score, Scorer
@@ -69,7 +70,7 @@ def _fitted(cases: Cases, settings: Settings, found: Found, notes: list[str]) ->
     sample, graph, smoothing = cases.sample, found.graph, settings.smoothing
     if not sample.with_gaps:
         scorer = found.scorer or Scorer(sample, Score())
-        return statements_for(cases, fitted_laws(sample, graph, smoothing, scorer.counts))
+        return _written(cases, fitted_laws(sample, graph, smoothing, scorer.counts), notes)
     filling = found.filling or Filling(sample, settings.seed)
     if all(sample.sizes):
         start = Compilations(statements_for(cases, filling.laws(graph, Smoothing.of({}))))
@@ -85,7 +86,14 @@ def _fitted(cases: Cases, settings: Settings, found: Found, notes: list[str]) ->
             return tuple(result.model)
     filling.redraw(graph, _SETTLING_SWEEPS)
     notes.append(f"The numbers are averages over {_AVERAGED_SWEEPS} random fillings of the gaps.")
-    return statements_for(cases, filling.averaged_laws(graph, smoothing, _AVERAGED_SWEEPS))
+    return _written(cases, filling.averaged_laws(graph, smoothing, _AVERAGED_SWEEPS), notes)
+
+
+def _written(cases: Cases, laws: list[Law], notes: list[str]) -> Statements:
+    for name, law in zip(cases.names, laws):
+        if isinstance(law, Regression) and law.sds.min() ** 2 < 2 * LEAST_VARIANCE:
+            notes.append(f"`{name}` follows exactly from its parents in some rows, so a tiny sd stands in for 0.")
+    return statements_for(cases, laws)
 
 
 def _findings(cases: Cases, search: Search, found: Found, notes: list[str]) -> Findings:

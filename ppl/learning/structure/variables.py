@@ -29,6 +29,7 @@ _NAMES_A_NUMBER = re.compile(r"(?:^|[\W_])(?i:no|nr|num|number)\.?$|[a-z](?:No|N
 _NAMES_A_CODE = re.compile(r"(?:^|[\W_])(?i:code|zip|zipcode|postcode)$|[a-z]Code$")
 _PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _KEY_DIGITS = 8
+_MAY_MARK_A_GAP = ("?", ".", "--", -99, -999, -9999)
 
 
 class Variable(NamedTuple):
@@ -170,6 +171,8 @@ def _discrete(name: str, labels: list[Label | None], codes: Numbers, order: Mapp
         raise NoNode(f"it is constant, at `{str(states[0])[:40]}`" if states else "it is empty")
     if len(states) > MOST_STATES:
         raise _too_many(len(states), len(codes))
+    if marks := [f"`{label}`" for label in states if label in _MAY_MARK_A_GAP]:
+        note = f"{note} In `{name}`, {listing(marks)} was taken as a state; a gap is empty or NA.".lstrip()
     position = {label: at for at, label in enumerate(states)}
     places = [len(states) if label is None else position[usual[label]] for label in labels]
     is_same = codes.dtype == np.uint8 and places == list(range(len(places)))
