@@ -31,7 +31,8 @@ def rising(fit):
         "param a; param b[2]; param s: positive; plate i in N { data x[i, 2]; node y[i] ~ Normal(a + x[i] @ b, s) }",
         "param a; param b[2]; param s; plate i in N { data x[i, 2]; let m[i] = a + sum(j in 2: b[j] * x[i, j])\n"
         "node y[i] ~ Normal(m[i], precision = s ^ -2) }",
-        "param a; param b[2]; param l; let s = exp(l); plate i in N { data x[i, 2]; node y[i] ~ Normal(a + x[i] @ b, s) }",
+        "param a; param b[2]; param l; let s = exp(l)\n"
+        "plate i in N { data x[i, 2]; node y[i] ~ Normal(a + x[i] @ b, s) }",
     ],
 )
 def test_regression_is_least_squares(text, units):
@@ -166,17 +167,20 @@ HIDDEN = {
         SERIES,
     ),
     "one class for each row": (
-        "param w[2]: simplex; param m[2]; plate g in G { node z[g] ~ Categorical(w); node y[g, 3] ~ Normal(m[z[g]], 1) }",
+        "param w[2]: simplex; param m[2]\n"
+        "plate g in G { node z[g] ~ Categorical(w); node y[g, 3] ~ Normal(m[z[g]], 1) }",
         SERIES.reshape(-1, 3),
     ),
     "tree": (
         "param A[2, 2]: simplex; param m[2]; plate t in T {\n"
-        "node z[t] ~ Categorical(if first(t) then [0.5, 0.5] else A[z[floor((t - 1) / 2)]]); node y[t] ~ Normal(m[z[t]], 1) }",
+        "node z[t] ~ Categorical(if first(t) then [0.5, 0.5] else A[z[floor((t - 1) / 2)]])\n"
+        "node y[t] ~ Normal(m[z[t]], 1) }",
         SERIES[:40],
     ),
     "local level": (
         "param q: positive; param r: positive; plate t in T {\n"
-        "node x[t] ~ if first(t) then Normal(0, 10) else Normal(x[t - 1], var = q); node y[t] ~ Normal(x[t], var = r) }",
+        "node x[t] ~ if first(t) then Normal(0, 10) else Normal(x[t - 1], var = q)\n"
+        "node y[t] ~ Normal(x[t], var = r) }",
         np.where(np.arange(60) % 9 == 4, np.nan, WALK),
     ),
     "autoregression with gaps": (

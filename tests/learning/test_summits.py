@@ -68,3 +68,16 @@ def test_a_rate_of_zero_still_makes_a_model():
 def test_cuts_need_no_type():
     fit = ppl.parse("param c[2]; node y[N] ~ OrderedLogistic(0, c)").fit({"y": [0, 1, 1, 2]})
     np.testing.assert_allclose(fit.params["c"], [-np.log(3), np.log(3)], rtol=1e-5)
+
+
+def test_a_crawl_from_a_tiny_variance_is_not_convergence():
+    model = ppl.parse("""param m = 0; param v: positive = 1e-12
+    plate g in G { node a[g] ~ Normal(m, var = v); node y[g] ~ Normal(a[g], 1) }""")
+    fit = model.fit({"y": 3 * U})
+    np.testing.assert_allclose([fit.params["m"], fit.params["v"]], [3 * U.mean(), 9 * U.var() - 1], rtol=1e-4)
+
+
+def test_a_crawl_from_a_tiny_chance_is_not_convergence():
+    model = ppl.parse("""param w[2] = [1, 1e-30]
+    plate i in N { node z[i] ~ Categorical(w); node y[i] ~ Bernoulli([0.2, 0.8][z[i]]) }""")
+    np.testing.assert_allclose(model.fit({"y": [0, 1]}).params["w"], 0.5, atol=1e-3)

@@ -18,10 +18,12 @@ from ppl.data.store import Store
 from ppl.errors import ImpossibleEvidence, Intractable, ModelError, listing
 from ppl.factors.sequences import find_chains
 from ppl.ir.operations import Numbers
+from ppl.learning.em.bridges import Bridges
 from ppl.learning.em.collapse import has_collapsed, sudden_change
 from ppl.learning.em.freeing import Twins, params_of
 from ppl.learning.em.guessing import Guess
 from ppl.learning.em.machine import Machine
+from ppl.learning.em.reviving import revived
 from ppl.learning.em.stepping import Stepper
 from ppl.learning.em.strides import Strides
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
@@ -33,7 +35,7 @@ from ppl.results.arranging import element_names
 
 # Starts are many where they are cheap, in expected cases of hidden elements.
 _MOST_RESTARTS, _FEWEST_RESTARTS, _RESTART_CASES = 24, 4, 4e6
-_FEW_JOINT_STATES = 256
+_BRIDGED_RESTARTS, _FEW_JOINT_STATES = 8, 256
 # What a start is multiplied by, the smaller first.
 _SIZES, _SMALLER = (1, 1e-3, 1e-6, 1e-9, 1e3, 1e6, 1e9), 4
 _GROWTH, _MATTERS = 1.05, 0.1
@@ -66,14 +68,29 @@ def estimator(job: Job) -> Estimator | None:
     plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
     if plated is None:
         raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
-    return Expectations(*plated, job.weights, smoothing, tables)
+    return Expectations(*plated, job.weights, smoothing, tables, has_cases=True)
+
+
+def _bridges(twins: Twins, refusal: Intractable) -> Bridges:
+    if all(map(twins.graph.is_finite, twins.hidden)):
+        raise refusal
+    try:
+        return Bridges(twins)
+    except Intractable as reason:
+        raise Intractable(f"{refusal.message}: {reason.message}", help=refusal.help) from None
 
 
 class Expectations(Estimator):
     options = OPTIONS
 
     def __init__(
-        self, compilations: Compilations, call: Call, weights: Numbers | None, smoothing: Smoothing, tables: list[str]
+        self,
+        compilations: Compilations,
+        call: Call,
+        weights: Numbers | None,
+        smoothing: Smoothing,
+        tables: list[str],
+        has_cases: bool = False,
     ) -> None:
         self._twins = twins = Twins(compilations, call)
         twins.smooth(tables, smoothing)
@@ -84,17 +101,25 @@ class Expectations(Estimator):
             )
         chains = find_chains(graph, hidden) if call.method in ("auto", "forward-backward") else None
         chains = chains if chains and (len(chains.slots) == 1 or chains.states <= _FEW_JOINT_STATES) else None
+        bridges = None
         if hidden and not chains:
-            call = replace(call, method=twins.exact_method(call.method))
+            try:
+                call = replace(call, method=twins.exact_method(call.method))
+            except Intractable as refusal:
+                if has_cases or call.method != "auto" or not any(map(graph.is_finite, hidden)):
+                    raise
+                bridges = _bridges(twins, refusal)
 
         def build() -> Machine:
             return Machine(twins, chains, weights)
 
         key = "fit", chains, chains and sharing_of(chains, graph)
         machine = graph.remember(key, build) if weights is None else build()
-        self._stepper, self._starts = Stepper(twins, machine, call), 0
+        self._stepper, self._starts = Stepper(twins, machine, call, bridges), 0
         self.method = "direct" if not hidden else "baum-welch" if chains and chains.is_tied else "em"
-        if any(map(graph.is_finite, hidden)):
+        if bridges:
+            self.restarts = _BRIDGED_RESTARTS
+        elif any(map(graph.is_finite, hidden)):
             cases = sum(graph.store.count(node.axes) * (np.ptp(graph.store.limits(node.stored)) + 1) for node in hidden)
             self.restarts = int(np.clip(_RESTART_CASES / max(1, cases), _FEWEST_RESTARTS, _MOST_RESTARTS))
         elif hidden or machine.rest or len(machine.stages) > 2:
@@ -148,8 +173,11 @@ class Expectations(Estimator):
             values = best([name], _SIZES)
         return values
 
+    def _strides(self) -> Strides:
+        return Strides(self._twins.free, self._twins.graph.store)
+
     def run(self, start: Values, limits: Limits) -> Run:
-        stepper, strides, values = self._stepper, Strides(self._twins.free, self._twins.graph.store), start
+        stepper, strides, values = self._stepper, self._strides(), start
         stepper.forget()
         log_likelihood, objective = stepper.expect(start, not limits.max_iter)
         if not math.isfinite(objective):
@@ -169,9 +197,12 @@ class Expectations(Estimator):
             if is_broken or ((changed or (falling and len(trace) % 8 == 0)) and has_collapsed(stepper)):
                 is_prior = math.isfinite(found[0]) and found[1] == math.inf and not falling
                 return Run(values, log_likelihood, trace, False, [_EDGE if is_prior else _collapse_note(falling)], True)
-            values, (log_likelihood, objective) = stepper.values, found
-            trace.append(objective)
+            before, values, (log_likelihood, objective) = values, stepper.values, found
             strides.note(values, objective)
+            if strides.has_converged(limits.tol) and (better := revived(stepper, before, objective)):
+                values, (log_likelihood, objective), strides = better, stepper.expect(better), self._strides()
+                strides.note(values, objective)
+            trace.append(objective)
         is_done = strides.has_converged(limits.tol)
         if is_done and has_collapsed(stepper):
             return Run(values, log_likelihood, trace, False, [_collapse_note(falling)], True)

@@ -126,14 +126,17 @@ class Twins:
         has_default = isinstance(source, Given) and source.default is not None
         return self.store.values(param.stored) if param.name in self.store.entries or has_default else None
 
-    def _with(self, values: Values) -> Call:
+    def _with(self, values: Values, filled: Values | None = None) -> Call:
         laid_out: dict[str, Any] = {
             each.name: arrange(values[each.name], each.axes, self.store) for each in self.params
         }
+        for name, own in (filled or {}).items():
+            laid_out[name] = arrange(own, self._compilations.plain.program.variables[name].axes, self.store)
         return replace(self._call, data=[self._call.data, Overrides(self._domains | laid_out)])
 
-    def question(self, values: Values) -> Question:
-        return Question(self._compilations, self._with(values))
+    def question(self, values: Values, filled: Values | None = None) -> Question:
+        """`filled` has other data for some nodes."""
+        return Question(self._compilations, self._with(values, filled))
 
     def _first_question(self) -> Question:
         """Equal values may be what fails, as the two ends of a uniform distribution would; or else their size."""

@@ -12,6 +12,7 @@ from ppl.compiler.program import Variable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.sequences import Chains
 from ppl.ir.operations import Numbers
+from ppl.learning.em.cases import Mixture
 
 _MOST_CLUSTERED, _ROUNDS = 2000, 3
 # The share of each element's weight that is spread over every value, so that nothing starts as impossible.
@@ -90,6 +91,10 @@ class Guess:
     def moments(self, scope: Numbers) -> tuple[Numbers, Numbers]:
         means, sds = self._of(scope.ravel()).T.reshape(2, *scope.shape)
         return means, sds[:, :, None] ** 2 * np.eye(scope.shape[1])
+
+    def mixture(self, finite: Numbers, shape: tuple[int, ...], gaussian: Numbers) -> Mixture:
+        chances = self.joints(finite, shape)
+        return Mixture(chances, *(each[:, None].repeat(chances.shape[1], axis=1) for each in self.moments(gaussian)))
 
     def fill(self, passes: Passes, chains: Chains) -> None:
         """As smoothing would."""

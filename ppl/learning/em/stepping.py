@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from ppl.errors import DataError, ImpossibleEvidence, ModelError
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
-from ppl.learning.em.cases import Beliefs
+from ppl.learning.em.bridges import Bridges
+from ppl.learning.em.cases import Beliefs, Mixture
 from ppl.learning.em.freeing import Twins
 from ppl.learning.em.machine import Machine, Pass
 from ppl.learning.em.summits import along_walls, further_points
@@ -34,8 +35,8 @@ _MOST_PROBED, _PROBES, _MOST_KEPT = 300, 4, 1000
 class _Renumbered:
     """An answer about the model as it stands, asked about elements of its twin."""
 
-    def __init__(self, answer: Any, twin: FactorGraph) -> None:
-        self._answer, self._twin, plain = answer, twin, answer.graph
+    def __init__(self, answer: Any, twin: FactorGraph, mixture: Callable[..., Mixture] | None = None) -> None:
+        self._answer, self._twin, self._mixture, plain = answer, twin, mixture, answer.graph
         starts = {array.name: start for array, start in plain.offsets.items()}
         self._shifts = np.array([starts.get(array.name, 0) - start for array, start in twin.offsets.items()])
 
@@ -46,15 +47,22 @@ class _Renumbered:
         return np.asarray(self._answer.joints(self._own(scope), shape))
 
     def moments(self, scope: Numbers) -> tuple[Numbers, Numbers]:
+        if self._mixture:
+            found = self.mixture(scope[:, :0], (), scope)
+            return found.means[:, 0], found.covariances[:, 0]
         means, covariances = self._answer.moments(self._own(scope))
         return means, covariances
+
+    def mixture(self, finite: Numbers, shape: tuple[int, ...], gaussian: Numbers) -> Mixture:
+        assert self._mixture
+        return self._mixture(self, finite, shape, gaussian)
 
 
 class Stepper:
     """`expect` weighs the hidden nodes' cases at some values, and `maximise` then gives better values."""
 
-    def __init__(self, twins: Twins, machine: Machine, call: Call) -> None:
-        self.twins, self.machine, self._method = twins, machine, call.method
+    def __init__(self, twins: Twins, machine: Machine, call: Call, bridges: Bridges | None = None) -> None:
+        self.twins, self.machine, self._method, self._bridges = twins, machine, call.method, bridges
         graph, layout, blocks = twins.graph, machine.layout, machine.blocks
         self._state, self._work = np.zeros(3 * layout.plane + 16), aligned_zeros(machine.room.size)
 
@@ -64,11 +72,15 @@ class Stepper:
             return blocks.values(array, graph) if blocks else graph.store.values(array)
 
         self._environment = Environment(machine.module.slots, layout.offsets | layout.local, layout.plane, values)
-        self.passes = blocks and Passes(
-            Job(blocks, machine.addresses[: len(blocks.functions)], self._environment, graph.store),
-            call.threads,
-            self._state,
-            "by table",
+        self.passes = (
+            None
+            if blocks is None
+            else Passes(
+                Job(blocks, machine.addresses[: len(blocks.functions)], self._environment, graph.store),
+                call.threads,
+                self._state,
+                "by table",
+            )
         )
         for node in () if blocks else twins.hidden:
             self._put(node.stored, np.nan_to_num(graph.store.values(node.stored)))
@@ -124,12 +136,17 @@ class Stepper:
             total += self.passes.forward() if is_last else self.passes.smooth()
         elif self.twins.hidden:
             try:
-                self.last_answer = self.twins.choice(self.twins.question(values), self._method).plan()[1].run()
+                self.last_answer, mixture = self._answer(values)
             except (DataError, ModelError, ImpossibleEvidence):
                 return -math.inf, -math.inf
             total = self.last_answer.log_evidence
-            self.weigh(_Renumbered(self.last_answer, self.twins.graph))
+            self.weigh(_Renumbered(self.last_answer, self.twins.graph, mixture))
         return total, total + float(self._work[self.machine.log_prior_cell])
+
+    def _answer(self, values: Values) -> tuple[Any, Callable[..., Mixture] | None]:
+        if self._bridges:
+            return self._bridges.answer(values)
+        return self.twins.choice(self.twins.question(values), self._method).plan()[1].run(), None
 
     def is_possible(self) -> bool:
         """Whether the loaded values suit the priors, and the data that no hidden node bears on."""
