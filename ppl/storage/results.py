@@ -11,10 +11,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 import ppl
+from ppl.compiler.program import Variable
 from ppl.data.derived import derive_fixed
 from ppl.data.sources import Supplied
 from ppl.data.store import Store
 from ppl.errors import Error
+from ppl.ir.arrays import Members
+from ppl.ir.labels import show_literal, show_name
 from ppl.learning.protocol import Estimator, Job, Run
 from ppl.learning.result import Fit, Fitted
 from ppl.model import Model, parse
@@ -137,7 +140,7 @@ def _fit_document(fit: Fit) -> Document:
         *program.domains,
         *(name for name, each in program.variables.items() if not job.cases or each.role == "data"),
     }
-    return {
+    found = {
         "data": {key: [each for each in listed if each["name"] in names] for key, listed in data.items()},
         "fitted_model": fit.model.to_pgm(),
         "params": [{"name": param.name, "values": run.values[param.name]} for param in estimator.params],
@@ -145,6 +148,21 @@ def _fit_document(fit: Fit) -> Document:
         "trace": fit.trace,
         "restarts": fit.restarts,
     }
+    if all(param.name in program.variables for param in estimator.params):
+        return found
+    # Written numbers were fitted, so a model that only declares them stands in to name their elements.
+    return found | {
+        "model": "".join(_declaration(param, estimator.store) for param in estimator.params),
+        "data": {key: [] for key in data},
+    }
+
+
+def _declaration(param: Variable, store: Store) -> str:
+    def spelt(members: Members) -> str:
+        return "bool" if isinstance(members[0], bool) else f"{{{', '.join(map(show_literal, members))}}}"
+
+    axes = ", ".join(spelt(store.members(axis.domain)) for axis in param.axes)
+    return f"param {show_name(param.name)}{f'[{axes}]' * bool(axes)}\n"
 
 
 class _Finished(Estimator):
