@@ -5,49 +5,47 @@ from __future__ import annotations
 import numpy as np
 
 from ppl.backends.linear.chain.kernels import steps as s
-from ppl.backends.linear.chain.kernels import sweep as k
-from ppl.backends.linear.chain.kernels.dense import padded
+from ppl.backends.linear.chain.kernels.abreast import ABREAST, abreast
 from ppl.backends.linear.chain.system import System
 from ppl.ir.operations import Numbers
+from ppl.native.simd import aligned_zeros
 
-_FEWEST_SERIES, _BLOCK_CELLS = 100, 1 << 20
+# Of the numbers that the maps of one series are applied to; and of the products in one call of the kernel.
+_MOST_GIVEN, _CHUNK_OPERATIONS = 1 << 20, 1 << 30
+
+
+def _given(shape: Numbers) -> int:
+    return sum(shape[: s.INPUTS + 1].tolist())
 
 
 def common_length(system: System) -> int:
     """Of the series, if there are many and they are all alike; or else 0."""
-    length = int(system.layout.positions[-1]) + 1
-    count, rest = divmod(system.keys.size, length)
-    is_alike = not rest and count >= _FEWEST_SERIES and (system.keys.reshape(count, -1) == system.keys[:length]).all()
-    return length if is_alike and system.signatures[system.keys[length - 1], s.ENDED] == system.shape[s.SLOTS] else 0
+    keys, length = system.keys, int(system.layout.positions[-1]) + 1
+    if keys.size % length or keys.size < ABREAST * length or length * _given(system.shape) > _MOST_GIVEN:
+        return 0
+    is_closed = system.signatures[keys[length - 1], s.ENDED] == system.shape[s.SLOTS]
+    return length if is_closed and (keys[length:] == keys[:-length]).all() else 0
 
 
-def maps_of(pool: Numbers, records: Numbers, rows: int, columns: int) -> Numbers:
-    """With shape (steps, columns, rows)."""
-    starts = pool[records + k.MAP].astype(np.int64)
-    cells = starts[:, None, None] + np.arange(columns)[:, None] + padded(columns) * np.arange(rows)
-    return np.asarray(pool[cells])
+def fill_means(
+    shape: Numbers,
+    inputs: Numbers,
+    back: tuple[Numbers, Numbers] | None,
+    forth: tuple[Numbers, Numbers],
+    means: Numbers,
+) -> float:
+    """Writes the `means` of each step, from the pool and the records of each pass. With no pass `back`, it filters.
 
-
-def means_of(shape: Numbers, inputs: Numbers, back: Numbers | None, forth: Numbers) -> tuple[Numbers, float]:
-    """The outputs of each step, and the least sum of squares. With no maps `back`, it filters."""
-    fresh, slots, known = shape[: s.INPUTS + 1].tolist()
-    length, outputs, squares = len(forth), int(shape[s.OUTPUTS]), 0.0
-    inputs = inputs.reshape(len(inputs) // length, length, known - 1)
-    means, block = np.empty((len(inputs), length, outputs)), max(64, _BLOCK_CELLS // (4 * forth[:, 0].size))
-    for first in range(0, len(inputs), block):
-        own = inputs[first : first + block]
-        given = np.empty((length, forth.shape[2], len(own)))
-        given[:, : known - 1], given[:, known - 1], carried = own.transpose(1, 2, 0), 1, slice(known, known + slots)
-        np.copyto(given[:, : known - 1], 0, where=np.isnan(given[:, : known - 1]))
-        results = np.zeros((slots, len(own)))
-        for step, matrix in reversed(list(enumerate(() if back is None else back))):
-            given[step, carried] = results[:slots]
-            results = matrix @ given[step, : known + slots]
-            given[step, known + slots :], left = results[slots : slots + fresh], results[slots + fresh :]
-            squares += float(np.vdot(left, left))
-        results = np.zeros((slots, len(own)))
-        for step in range(length):
-            given[step, carried] = results[:slots]
-            results = forth[step] @ given[step]
-            means[first : first + block, step] = results[slots:].T
-    return means.reshape(-1, outputs), squares
+    Gives the least sum of squares; or NaN, if a mean is not finite.
+    """
+    slots, stride, steps = int(shape[s.SLOTS]), int(shape[s.STRIDE]), forth[1].size
+    # Most slots are outputs too, and need not be worked out twice.
+    columns = {pick: column for column, pick in enumerate(shape[s.PICKS :].tolist())}
+    sources = [columns[pick] for pick in shape[s.PICKS : s.PICKS + slots].tolist()]
+    fixed = steps, back is None, shape, np.array([*sources, min([*sources, slots])]), *(back or forth), *forth
+    room = aligned_zeros((steps * _given(shape) + stride) * ABREAST)
+    chunk, squares = steps * ABREAST * max(1, _CHUNK_OPERATIONS // (room.size * stride)), 0.0
+    for first in range(0, len(inputs), chunk):
+        own = inputs[first : first + chunk]
+        squares += abreast(len(own) // steps, *fixed, own, room, means[first:])
+    return squares

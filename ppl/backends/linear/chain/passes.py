@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.backends.linear.chain.abreast import common_length, maps_of, means_of
+from ppl.backends.linear.chain.abreast import common_length, fill_means
 from ppl.backends.linear.chain.kernels import steps as s
 from ppl.backends.linear.chain.kernels import sweep as k
 from ppl.backends.linear.chain.kernels.dense import LANES, padded
@@ -104,24 +104,18 @@ class Passes:
         return self.forwards(is_filtered), squares, volume
 
     def _abreast(self, inputs: Numbers, length: int, is_filtered: bool) -> tuple[Pass, float, float] | None:
-        shape, count, back, volume = self.system.shape, len(inputs) // length, None, 0.0
-        given = int(shape[s.INPUTS]) + self._slots
-        if not is_filtered:
-            volume = self.backwards()[1] * count
-            pool, records = self._earlier[:2]
-            back = maps_of(pool, records, given, self._slots + self._fresh + int(shape[s.LEFT]))
-            if not math.isfinite(volume):
-                return None
-        found = self.forwards(is_filtered)
-        rows = given + self._fresh * (not is_filtered)
-        forth = maps_of(found.pool, found.records, rows, self._slots + self._outputs)
+        count = len(inputs) // length
+        volume = 0.0 if is_filtered else self.backwards()[1] * count
+        if not math.isfinite(volume):
+            return None
+        found = self._run(k.FILTER if is_filtered else k.FORWARDS, self._earlier.records)
         if not found.is_finite:
             return None
-        with np.errstate(all="ignore"):
-            means, squares = means_of(shape, inputs, back, forth)
-            is_finite = math.isfinite(means.sum())
-        sds = np.tile(found.sds, (count, 1))
-        return (_release(found)._replace(means=means, sds=sds), squares, volume) if is_finite else None
+        # In one block, which is likelier to get large pages or to be kept by the allocator for the next call.
+        means, sds = np.empty((2, len(inputs), self._outputs))
+        squares = fill_means(self.system.shape, inputs, None if is_filtered else self._earlier[:2], found[:2], means)
+        self._earlier, sds.reshape(count, -1)[:] = _release(self._earlier), found.sds.ravel()
+        return (_release(found)._replace(means=means, sds=sds), squares, volume) if math.isfinite(squares) else None
 
     def draw(self, size: int, rng: np.random.Generator) -> Numbers:
         """The outputs, with shape (size, steps, outputs). It must map all steps."""

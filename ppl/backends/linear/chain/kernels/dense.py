@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ppl.native.pointers import Doubles, Ints, helper, shifted
-from ppl.native.simd import Vector, if_less, load, store, zeros
+from ppl.native.simd import Vector, if_less, load, load_first, prefetch, store, total, zeros
 
 LANES = 8
 # Anything smaller is taken as zero, since its square would underflow.
@@ -32,12 +32,33 @@ def copy_scaled(row: Doubles, source: Doubles, width: int, scale: float) -> None
 
 
 @helper
+def fetch(cells: Doubles, count: int) -> None:
+    at = 0
+    while at < count:
+        prefetch(cells, at)
+        at += LANES
+
+
+@helper
+def sum_of_squares(row: Doubles, width: int) -> float:
+    none, at = zeros(row, LANES), 0
+    squares = none
+    while at < width:
+        part = load_first(row, at, width - at, none)
+        squares, at = squares + part * part, at + LANES
+    return total(squares)
+
+
+@helper
 def combine(row: Doubles, weights: Doubles, count: int, rows: Doubles, stride: int, width: int) -> None:
-    """`row` becomes the weighted sum of the first `count` of `rows`."""
+    """`row` becomes the weighted sum of the first `count` of `rows`.
+
+    The first is added last, since in a triangular solve it has only just been made.
+    """
     none, at = zeros(row, LANES), 0
     while at + 3 * LANES < width:
         a, b, c, d = none, none, none, none
-        for i in range(count):
+        for i in range(count - 1, -1, -1):
             weight, cell = weights[i], i * stride + at
             if weight != 0:
                 a, b = a + load(rows, cell, none) * weight, b + load(rows, cell + LANES, none) * weight
@@ -49,7 +70,7 @@ def combine(row: Doubles, weights: Doubles, count: int, rows: Doubles, stride: i
         at += 4 * LANES
     while at < width:
         a = none
-        for i in range(count):
+        for i in range(count - 1, -1, -1):
             a = a + load(rows, i * stride + at, none) * weights[i]
         store(row, at, a)
         at += LANES
@@ -61,46 +82,52 @@ def _add(work: Doubles, at: int, vector: Vector, weight: float) -> None:
 
 
 @helper
+def _flushed(old: Vector, change: Vector, flushes: int) -> Vector:
+    new = old + change
+    return if_less(new * new, old * old * ROUNDING**2, 0.0, new) if flushes else new
+
+
+@helper
 def _reflect(
-    work: Doubles, rows: Ints, mirror: Doubles, count: int, scale: float, at: int, width: int, flushes: int
+    work: Doubles,
+    rows: Ints,
+    entries: Doubles,
+    count: int,
+    pivot: int,
+    norm: float,
+    column: int,
+    width: int,
+    flushes: int,
 ) -> None:
-    """Adds `scale * mirror * mirror'` times these rows to them, from column `at`."""
-    none = zeros(work, LANES)
-    while at + 3 * LANES < width and not flushes:
-        a, b, c, d = none, none, none, none
-        for i in range(count):
-            weight, cell = mirror[i], rows[i] + at
-            a, b = a + load(work, cell, none) * weight, b + load(work, cell + LANES, none) * weight
-            c, d = c + load(work, cell + 2 * LANES, none) * weight, d + load(work, cell + 3 * LANES, none) * weight
-        a, b, c, d = a * scale, b * scale, c * scale, d * scale
-        for i in range(count):
-            weight, cell = mirror[i], rows[i] + at
-            _add(work, cell, a, weight)
-            _add(work, cell + LANES, b, weight)
-            _add(work, cell + 2 * LANES, c, weight)
-            _add(work, cell + 3 * LANES, d, weight)
-        at += 4 * LANES
+    """Right of `column`, the reflection that takes these rows' `entries` to `norm` in the `pivot` row and 0 elsewhere.
+
+    The mirror is `entries` but for its `head`, which is put right afterwards, so the sums need not wait for the root.
+    """
+    none, at, head, top = zeros(work, LANES), (column + 1) & -LANES, work[pivot + column] - norm, shifted(work, pivot)
+    scale = 1 / (norm * head)
     while at + LANES < width and not flushes:
-        a, b = none, none
+        a, b, first, second = none, none, load(top, at, none), load(top, at + LANES, none)
         for i in range(count):
-            weight, cell = mirror[i], rows[i] + at
+            weight, cell = entries[i], rows[i] + at
             a, b = a + load(work, cell, none) * weight, b + load(work, cell + LANES, none) * weight
-        a, b = a * scale, b * scale
+        a, b = (a - first * norm) * scale, (b - second * norm) * scale
         for i in range(count):
-            weight, cell = mirror[i], rows[i] + at
+            weight, cell = entries[i], rows[i] + at
             _add(work, cell, a, weight)
             _add(work, cell + LANES, b, weight)
+        store(top, at, first + a * head)
+        store(top, at + LANES, second + b * head)
         at += 2 * LANES
     while at < width:
-        a, b = none, none
+        a, b, first = none, none, load(top, at, none)
         for i in range(count):
-            a, b = b + load(work, rows[i] + at, none) * mirror[i], a
-        a = (a + b) * scale
+            a, b = b + load(work, rows[i] + at, none) * entries[i], a
+        a = (a + b - first * norm) * scale
         for i in range(count):
-            old = load(work, rows[i] + at, none)
-            new = old + a * mirror[i]
-            store(work, rows[i] + at, if_less(new * new, old * old * ROUNDING**2, 0.0, new) if flushes else new)
+            store(work, rows[i] + at, _flushed(load(work, rows[i] + at, none), a * entries[i], flushes))
+        store(top, at, _flushed(first, a * head, flushes))
         at += LANES
+    top[column] = norm
 
 
 @helper
@@ -119,23 +146,24 @@ def triangulate(
             pivots[column] = -1
             continue
         # Only the rows with an entry are moved. The largest is the pivot, so that light rows keep their digits.
-        active, square, largest, best, place = 0, 0.0, 0.0, 0, 0
+        active, square, largest, best, last = 0, 0.0, -1.0, 0, 0
         for i in range(count):
             row = rows[i]
             entry = work[row + column]
             if not abs(entry) <= _NEGLIGIBLE:
                 moved[active], mirror[active] = row, entry
                 square += entry * entry
-                best, place = (active, i) if abs(entry) > largest or not active else (best, place)
-                largest, active = max(largest, abs(entry)), active + 1
+                best = best if abs(entry) <= largest else i
+                largest, active, last = max(largest, abs(entry)), active + 1, i
         if not active:
             pivots[column] = -1
             continue
+        pivots[column] = pivot = rows[best]
         if active > 1:
-            norm = -math.copysign(math.sqrt(square), mirror[best])
-            mirror[best] -= norm
-            _reflect(work, moved, mirror, active, 1 / (norm * mirror[best]), (column + 1) & -LANES, width, flushes)
-            work[moved[best] + column] = norm
+            norm = -math.copysign(math.sqrt(square), work[pivot + column])
+            _reflect(work, moved, mirror, active, pivot, norm, column, width, flushes)
+        # The zeros then lie in the same places whichever row was the pivot, so the processor can foresee them.
         count -= 1
-        pivots[column], rows[place] = rows[place], rows[count]
+        rows[best] = rows[last]
+        rows[last] = rows[count]
     return count

@@ -15,8 +15,17 @@ backward pass left. A step works out either their values (`width` is 1) or that 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
-from ppl.backends.linear.chain.kernels.dense import ROUNDING, combine, copy_scaled, fill_zeros, padded, triangulate
+from ppl.backends.linear.chain.kernels.dense import (
+    ROUNDING,
+    combine,
+    copy_scaled,
+    fill_zeros,
+    padded,
+    sum_of_squares,
+    triangulate,
+)
 from ppl.native.pointers import Doubles, Ints, helper, shifted
 
 # The fields of `shape`. From `PICKS`, it lists the column of each slot of the next step, then of each output.
@@ -24,6 +33,22 @@ FRESH, SLOTS, INPUTS, DERIVED, ROWS, LEFT, OUTPUTS, HAS_FLAT, READS_SLOTS, STRID
 # Those of a signature, which steps with equal rows and equal gaps share. From `HIDDEN`, a flag for each fresh element.
 # The first `ENDED` slots belong to a series that ends with the step.
 KIND, ACTIVE, ENDED, HIDDEN = range(4)
+
+
+class Step(NamedTuple):
+    """It starts from `state`, works in `room` and `lists`, and writes the `following` state, `body` and `results`."""
+
+    shape: Ints
+    signature: Ints
+    template: Doubles
+    state: Doubles
+    given: Doubles
+    width: int
+    room: Doubles
+    lists: Ints
+    following: Doubles
+    body: Doubles
+    results: Doubles
 
 
 @helper
@@ -46,8 +71,9 @@ def _pack(work: Doubles, pivots: Ints, count: int, out: Doubles) -> None:
 @helper
 def _settle_given(row: Doubles, inputs: int, given: Doubles, extra: float) -> None:
     """The part of a row that multiplies the inputs becomes one number."""
-    for k in range(inputs):
-        extra += row[k] * given[k]
+    k = 0
+    while k < inputs:
+        extra, k = extra + row[k] * given[k], k + 1
     row[0] = extra
 
 
@@ -79,20 +105,9 @@ def _gather(work: Doubles, row: int, at: int, width: int, scale: float, results:
 
 
 @helper
-def step_backwards(
-    shape: Ints,
-    signature: Ints,
-    template: Doubles,
-    state: Doubles,
-    given: Doubles,
-    width: int,
-    room: Doubles,
-    lists: Ints,
-    following: Doubles,
-    body: Doubles,
-    results: Doubles,
-) -> tuple[int, float]:
+def step_backwards(step: Step) -> tuple[int, float]:
     """Reports the offsets and what is left of the rows. Gives the length of `body` and the log of the step's volume."""
+    shape, signature, template, state, given, width, room, lists, following, body, results = step
     fresh, slots, inputs, derived, stride = shape[FRESH], shape[SLOTS], shape[INPUTS], shape[DERIVED], shape[STRIDE]
     unknown, count, hidden = fresh + slots, signature[ACTIVE], shifted(signature, HIDDEN)
     columns, work, pivots = unknown + inputs, shifted(room, 2 * stride), shifted(lists, shape[HEIGHT])
@@ -165,23 +180,9 @@ def _start_known(row: Doubles, sources: int, width: int, given: Doubles, which: 
 
 
 @helper
-def _finish(
-    shape: Ints,
-    signature: Ints,
-    template: Doubles,
-    table: Doubles,
-    proper: int,
-    sources: int,
-    given: Doubles,
-    width: int,
-    room: Doubles,
-    lists: Ints,
-    following: Doubles,
-    body: Doubles,
-    results: Doubles,
-    roots: int,
-) -> int:
+def _finish(step: Step, table: Doubles, proper: int, sources: int, roots: int) -> int:
     """Given the fresh elements and the slots in `table`. `body` gets the outputs' sds, then any `roots`."""
+    shape, signature, template, _, given, width, room, lists, following, body, results = step
     slots, outputs, stride, unknown = shape[SLOTS], shape[OUTPUTS], shape[STRIDE], shape[FRESH] + shape[SLOTS]
     columns, work, pivots = unknown + shape[INPUTS], shifted(room, 2 * stride), shifted(lists, shape[HEIGHT])
     for k in range(shape[INPUTS] if shape[DERIVED] else 0):
@@ -205,9 +206,8 @@ def _finish(
         triangulate(work, lists, count, pivots, slots, slots, room, flats)
         _pack(work, pivots, slots, shifted(following, flats * (state_size(shape) // 2)))
     for k in range(outputs):
-        row, square = shifted(table, shape[PICKS + slots + k] * stride), 0.0
-        for source in range(proper):
-            square += row[source] * row[source]
+        row = shifted(table, shape[PICKS + slots + k] * stride)
+        square = sum_of_squares(row, proper)
         for source in range(proper, sources):
             square = math.inf if row[source] != 0 else square
         body[k] = math.sqrt(square)
@@ -222,22 +222,9 @@ def _finish(
 
 
 @helper
-def step_forwards(
-    shape: Ints,
-    signature: Ints,
-    template: Doubles,
-    state: Doubles,
-    given: Doubles,
-    width: int,
-    room: Doubles,
-    lists: Ints,
-    following: Doubles,
-    body: Doubles,
-    results: Doubles,
-    roots: int,
-    conditional: Doubles,
-) -> int:
+def step_forwards(step: Step, roots: int, conditional: Doubles) -> int:
     """`conditional` is the body of the backward step. Reports the outputs' means, and gives the length of `body`."""
+    shape, signature, _, state, given, width, room, _, _, _, _ = step
     fresh, slots, inputs, stride = shape[FRESH], shape[SLOTS], shape[INPUTS], shape[STRIDE]
     table, hidden, sources = shifted(room, (2 + shape[HEIGHT]) * stride), shifted(signature, HIDDEN), slots
     for j in range(fresh):
@@ -256,27 +243,13 @@ def step_forwards(
             row[source] = conditional[0]
             row[sources + (which if width > 1 else 0)] -= conditional[0] * (1.0 if width > 1 else given[which])
             source, conditional = source + 1, shifted(conditional, later + 1)
-    return _finish(
-        shape, signature, template, table, sources, sources, given, width, room, lists, following, body, results, roots
-    )
+    return _finish(step, table, sources, sources, roots)
 
 
 @helper
-def step_filter(
-    shape: Ints,
-    signature: Ints,
-    template: Doubles,
-    state: Doubles,
-    given: Doubles,
-    width: int,
-    room: Doubles,
-    lists: Ints,
-    following: Doubles,
-    body: Doubles,
-    results: Doubles,
-    roots: int,
-) -> int:
+def step_filter(step: Step, roots: int) -> int:
     """Like `step_forwards`, given the data so far. The sources of the slots' noise are its first unknowns."""
+    shape, signature, template, state, given, width, room, lists, _, body, _ = step
     fresh, slots, inputs, stride, height = shape[FRESH], shape[SLOTS], shape[INPUTS], shape[STRIDE], shape[HEIGHT]
     work, table, pivots = shifted(room, 2 * stride), shifted(room, (2 + height) * stride), shifted(lists, height)
     hidden, columns, old = shifted(lists, 3 * height), fresh + slots + inputs, slots
@@ -306,12 +279,14 @@ def step_filter(
     for j in range(unknown):
         pivots[j] = hidden[j] = 1 if j < old else signature[HIDDEN + j - old]
     triangulate(work, lists, count + slots, pivots, unknown, unknown + width, room, shape[HAS_FLAT])
-    _condition(work, pivots, hidden, unknown, unknown, body)
+    # Unless the slots are read again, their sources have been summed out.
+    kept = 0 if shape[READS_SLOTS] or roots else old
+    _condition(shifted(work, kept), shifted(pivots, kept), shifted(hidden, kept), unknown - kept, unknown - kept, body)
     proper, sources, conditional = 0, 0, body
-    for j in range(unknown):
+    for j in range(kept, unknown):
         proper, sources = proper + (pivots[j] >= 0), sources + hidden[j]
     source, flat = 0, proper
-    for j in range(unknown - 1, -1, -1):
+    for j in range(unknown - 1, kept - 1, -1):
         row, later = shifted(table, j * stride), unknown - j - 1
         _define(row, shifted(conditional, 1), later * hidden[j], shifted(row, stride), stride, proper, sources, width)
         if pivots[j] >= 0:
@@ -323,18 +298,6 @@ def step_filter(
         conditional = shifted(conditional, (later + 1) * hidden[j])
     for j in range(slots):
         row = shifted(table, (unknown + j) * stride)
-        _define(
-            row,
-            shifted(slopes, j * stride),
-            old if shape[READS_SLOTS] or roots else 0,
-            table,
-            stride,
-            proper,
-            sources,
-            width,
-        )
+        _define(row, shifted(slopes, j * stride), old - kept, table, stride, proper, sources, width)
         row[sources + (inputs + j if width > 1 else 0)] += 1.0 if width > 1 else given[inputs + j]
-    table = shifted(table, old * stride)
-    return _finish(
-        shape, signature, template, table, proper, sources, given, width, room, lists, following, body, results, roots
-    )
+    return _finish(step, shifted(table, old * stride), proper, sources, roots)

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 
 from ppl.backends.linear.chain.kernels import steps as s
-from ppl.backends.linear.chain.kernels.dense import LANES, combine, padded
-from ppl.backends.linear.chain.kernels.steps import state_size, step_backwards, step_filter, step_forwards
+from ppl.backends.linear.chain.kernels.dense import LANES, combine, fetch, padded
+from ppl.backends.linear.chain.kernels.steps import Step, state_size, step_backwards, step_filter, step_forwards
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, helper, shifted
 
@@ -83,6 +83,7 @@ def sweep(
     used, state, steady, squares, volumes = lists[USED], lists[CURRENT], lists[_STEADY], 0.0, 0.0
     given[known - 1], turn, step = 1.0, first, steps - 1 - first if mode == BACKWARDS else first % steps
     faults, may_be_flat = 0, mode == FILTER and shape[s.HAS_FLAT] != 0
+    cells = (rows + shape[s.DERIVED]) * (fresh + slots + known)
     record, last_key, last_state, found_map = 0, -1, -1, 0
     while turn < stop and used < limit:
         for k in range(known - 1):
@@ -105,37 +106,25 @@ def sweep(
                 int(earlier[key + _SIGNATURE]) if is_smoothing else key,
             )
             signature = shifted(signatures, number * (s.HIDDEN + fresh))
-            template = shifted(templates, signature[s.KIND] * (rows + shape[s.DERIVED]) * (fresh + slots + known))
+            template = shifted(templates, signature[s.KIND] * cells)
+            # Steps that all differ lie scattered over more memory than the caches hold.
+            ahead = keys[max(step - 1, 0) if mode == BACKWARDS else min(step + 1, steps - 1)]
+            if is_smoothing:
+                fetch(shifted(earlier, ahead), fresh * (slots + fresh // 2 + 1))
+            else:
+                fetch(shifted(templates, signatures[ahead * (s.HIDDEN + fresh) + s.KIND] * cells), cells)
             found_map = used if width > 1 else 0
             before, out = shifted(pool, state), shifted(pool, used) if found_map else results
             following = used + (width * gap if found_map else 0)
             made = following + state_size(shape) + LANES
             after, body, volume = shifted(pool, following), shifted(pool, made + BODY), 0.0
+            own = Step(shape, signature, template, before, given, width, work, scratch, after, body, out)
             if mode == BACKWARDS:
-                size, volume = step_backwards(
-                    shape, signature, template, before, given, width, work, scratch, after, body, out
-                )
+                size, volume = step_backwards(own)
             elif mode == FILTER:
-                size = step_filter(
-                    shape, signature, template, before, given, width, work, scratch, after, body, out, roots
-                )
+                size = step_filter(own, roots)
             else:
-                conditional = shifted(earlier, key + BODY)
-                size = step_forwards(
-                    shape,
-                    signature,
-                    template,
-                    before,
-                    given,
-                    width,
-                    work,
-                    scratch,
-                    after,
-                    body,
-                    out,
-                    roots,
-                    conditional,
-                )
+                size = step_forwards(own, roots, shifted(earlier, key + BODY))
             if record:
                 following = int(pool[record + _FOLLOWING])
             else:

@@ -1,0 +1,96 @@
+"""Applying the maps of one series to many, which lie side by side in the lanes of vectors."""
+
+from __future__ import annotations
+
+from ppl.backends.linear.chain.kernels import steps as s
+from ppl.backends.linear.chain.kernels.dense import LANES, copy_scaled, fill_zeros, padded
+from ppl.backends.linear.chain.kernels.sweep import MAP
+from ppl.native.kernel import Kernel
+from ppl.native.pointers import Doubles, Ints, helper, shifted
+from ppl.native.simd import load, splat, store, total, zeros
+
+# Each number of a step is a row with a cell for each of so many series.
+ABREAST = 2 * LANES
+
+
+@helper
+def _apply(matrix: Doubles, gap: int, columns: int, given: Doubles, length: int, results: Doubles) -> None:
+    """Four columns at a time, so up to three rows of rubbish follow the results."""
+    none = zeros(given, LANES)
+    for column in range(0, columns, 4):
+        a, b, c, d, e, f, g, h = none, none, none, none, none, none, none, none
+        for i in range(length):
+            low, high, at = load(given, i * ABREAST, none), load(given, i * ABREAST + LANES, none), i * gap + column
+            a, b, c, d = (
+                a + low * matrix[at],
+                b + high * matrix[at],
+                c + low * matrix[at + 1],
+                d + high * matrix[at + 1],
+            )
+            e, f = e + low * matrix[at + 2], f + high * matrix[at + 2]
+            g, h = g + low * matrix[at + 3], h + high * matrix[at + 3]
+        at = column * ABREAST
+        for vector in (a, b, c, d, e, f, g, h):
+            store(results, at, vector)
+            at += LANES
+
+
+@Kernel
+def abreast(
+    count: int,
+    steps: int,
+    is_filtered: int,
+    shape: Ints,
+    sources: Ints,
+    back_pool: Doubles,
+    back_records: Ints,
+    pool: Doubles,
+    records: Ints,
+    inputs: Doubles,
+    room: Doubles,
+    means: Doubles,
+) -> float:
+    """Gives the least sum of squares of `count` series; or NaN, if a mean is not finite.
+
+    Going forwards, slot `k` takes the column `sources[k]` of a map, and those before `sources[slots]` are skipped.
+    """
+    fresh, slots, known, outputs = shape[s.FRESH], shape[s.SLOTS], shape[s.INPUTS], shape[s.OUTPUTS]
+    length, backs, skipped = known + slots + fresh * (not is_filtered), slots + fresh + shape[s.LEFT], sources[slots]
+    none, size, carried = zeros(room, LANES), length * ABREAST, known * ABREAST
+    results, squares = shifted(room, steps * size), none
+    for first in range(0, count, ABREAST):
+        used = min(ABREAST, count - first)
+        for step in range(steps):
+            given = shifted(room, step * size)
+            for k in range(known):
+                # Lanes with no series are all zeros, and add nothing to the squares.
+                fill_zeros(shifted(given, k * ABREAST), ABREAST)
+                cell, lane = (first * steps + step) * (known - 1) + k, 0
+                while lane < used:
+                    value = inputs[cell] if k < known - 1 else 1.0
+                    given[k * ABREAST + lane] = value if value == value else 0.0
+                    cell, lane = cell + steps * (known - 1), lane + 1
+        fill_zeros(results, slots * ABREAST)
+        for step in range(-1 if is_filtered else steps - 1, -1, -1):
+            given, matrix = shifted(room, step * size), shifted(back_pool, int(back_pool[back_records[step] + MAP]))
+            copy_scaled(shifted(given, carried), results, slots * ABREAST, 1.0)
+            _apply(matrix, padded(backs), backs, given, known + slots, results)
+            copy_scaled(
+                shifted(given, carried + slots * ABREAST), shifted(results, slots * ABREAST), fresh * ABREAST, 1.0
+            )
+            for at in range((slots + fresh) * ABREAST, backs * ABREAST, LANES):
+                squares = squares + load(results, at, none) * load(results, at, none)
+        fill_zeros(results, (slots + outputs) * ABREAST)
+        for step in range(steps):
+            given, matrix = shifted(room, step * size), shifted(pool, int(pool[records[step] + MAP]) + skipped)
+            for k in range(slots):
+                copy_scaled(shifted(given, carried + k * ABREAST), shifted(results, sources[k] * ABREAST), ABREAST, 1.0)
+            gap, own = padded(slots + outputs), shifted(results, skipped * ABREAST)
+            _apply(matrix, gap, slots + outputs - skipped, given, length, own)
+            for at in range(slots * ABREAST, (slots + outputs) * ABREAST, LANES):
+                squares = squares + load(results, at, none) * splat(0.0, none)
+            for lane in range(used):
+                cell, at = ((first + lane) * steps + step) * outputs, slots * ABREAST + lane
+                while at < (slots + outputs) * ABREAST:
+                    means[cell], cell, at = results[at], cell + 1, at + ABREAST
+    return total(squares)
