@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ppl.discovery import LearnedModel, chi_square_test, fisher_z_test, g_test, learn_structure, structural_distance
     from ppl.pictures.plotting import plot
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Assignment",
     "DataError",
