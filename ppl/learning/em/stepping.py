@@ -29,7 +29,7 @@ from ppl.questions.asking import Call
 
 # Of the gradient's climb in one M-step: with weights that will change, and with nothing hidden.
 _FEW_STEPS, _MANY_STEPS, _ENOUGH = 10, 500, 1e-13
-_MOST_PROBED, _PROBES, _MOST_KEPT = 300, 4, 1000
+_MOST_PROBED, _PROBES, _MOST_KEPT_NUMBERS = 300, 4, 1 << 21
 
 
 class _Renumbered:
@@ -88,7 +88,8 @@ class Stepper:
         self.last_answer: Any = None
         self._curvature: tuple[Numbers, Curvature] | None = None
         # Of the last climb; and the height and place of the points tried since the run began, if nothing is hidden.
-        self.is_wedged, self._trail = False, deque[tuple[float, Numbers]](maxlen=_MOST_KEPT)
+        kept = _MOST_KEPT_NUMBERS // max(_MOST_PROBED, machine.coordinates.count) if machine.rest else 0
+        self.is_wedged, self._trail = False, deque[tuple[float, Numbers]](maxlen=kept)
 
     def _cells(self, array: Array, plane: int = 0) -> Numbers:
         layout = self.machine.layout

@@ -14,7 +14,7 @@ from ppl.ir.operations import Numbers
 Surface = Callable[[Numbers], Point]
 # In coordinates along which the height bends by about 1: a step that only feels the way, and a slope worth following.
 _TOUCH, _STEEP = 1e-7, 1e-4
-_SIDESTEP, _MOST_PROBED = 1e-3, 300
+_SIDESTEP, _MOST_PROBED, _MOST_AT_WALLS = 1e-3, 300, 2000
 # Losses of height: one that is surely no rounding, one that is plain to see, and one that is nothing beside that.
 _SLIGHT, _PLAIN, _NOTHING = 1e-7, 0.1, 1e-5
 _MOST_DOUBLINGS = 20
@@ -34,6 +34,8 @@ def along_walls(at: Surface, top: Point, climb_on: Callable[[Point, Numbers], Po
         ways = np.sign(top.gradient) * (np.abs(top.gradient) > _STEEP) * ~is_held
         if not ways.any() or at(top.q + _TOUCH * ways).height > -math.inf:
             break
+        if np.count_nonzero(ways) > _MOST_AT_WALLS:
+            return Ending(top, True)
         met = [place for place in np.flatnonzero(ways).tolist() if _is_blocked(at, top.q, place, ways[place])]
         if not met:
             return Ending(top, True)
