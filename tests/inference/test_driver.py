@@ -61,6 +61,7 @@ def test_counts_with_a_known_sum(method):
     assert abs(posterior["a"].mean - 25) < 5 * posterior["a"].mcse
 
 
+@pytest.mark.slow
 def test_sum_of_too_many_bits_for_one_block(method):
     text = """
     plate i in 20 { node x[i] ~ Bernoulli(if i < 10 then 0.4 else 0.7) }
@@ -72,6 +73,7 @@ def test_sum_of_too_many_bits_for_one_block(method):
     assert abs(posterior["early"].mean - weights @ np.arange(7) / weights.sum()) < 5 * posterior["early"].mcse
 
 
+@pytest.mark.slow
 def test_value_that_constraints_force_may_stay_still(method):
     posterior = ppl.parse("node x[20] ~ Bernoulli(0.4); let some = any(x)").infer(
         {"some": False}, method=method, seed=0
