@@ -170,6 +170,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--states", type=int, nargs="+", default=[2, 3, 8, 13, 32, 50, 128])
     parser.add_argument("--tasks", nargs="+", default=["smooth", "viterbi", "em"])
+    parser.add_argument("--steps", type=int, help="time only one sequence, of this length")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--memory", action="store_true", help="smooth ten million steps, and show the peak memory")
     options, ratios = parser.parse_args(), {}
@@ -178,9 +179,9 @@ def main():
     libraries = [ours] if options.no_peers else [ours, hmmlearn, dynamax]
     print("states, outputs, shape, task: ms for", ", ".join(library.__name__ for library in libraries))
     for k in options.states:
-        steps = 500_000 if k <= 8 else 100_000 if k <= 50 else 30_000
+        steps = options.steps or (1_000_000 if k <= 3 else 200_000 if k <= 13 else 100_000 if k <= 50 else 30_000)
         for output in OUTPUTS:
-            for shape in (steps,), (SEQUENCES, max(10, steps // SEQUENCES)):
+            for shape in [(steps,), (SEQUENCES, max(10, steps // SEQUENCES))][: 1 if options.steps else 2]:
                 for task, (own, *others) in compare(output, k, shape, options.tasks, libraries):
                     ratios.setdefault(task, []).append(min(others, default=own) / own)
                     shown = " ".join(f"{each * 1e3:8.1f}" for each in (own, *others))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -18,6 +17,7 @@ from ppl.backends.trees.running import normalise
 from ppl.backends.trees.workers import Route, Worker
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import UNKNOWN
+from ppl.threads import thread_count
 
 _ROWS_WORTH_A_THREAD = 500
 _COARSE_LOG = 1e3
@@ -66,7 +66,7 @@ def _in_turn(
     asked = Asked(solver.network.structure, scopes)
     totals, results = np.empty(len(cases)), np.zeros((len(cases), int(asked.cells)))
     is_heavy = len(cases) * widest.cost > 1e7
-    threads = min(solver.threads or os.cpu_count() or 1, len(cases) if is_heavy else len(cases) // _ROWS_WORTH_A_THREAD)
+    threads = thread_count(solver.threads, len(cases) if is_heavy else len(cases) // _ROWS_WORTH_A_THREAD)
     threads = max(1, min(threads, int(solver.most_bytes // (2 * widest.bytes + 1))))
     network, cuts = solver.network, np.linspace(0, len(cases), threads + 1).astype(int).tolist()
     workers = [Worker(Route.along(widest), asked, columns, network.evidence) for _ in range(threads)]

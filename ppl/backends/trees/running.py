@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -18,6 +17,7 @@ from ppl.backends.trees.planning import Asked, Tree
 from ppl.ir.operations import Numbers
 from ppl.native.kernel import address_of
 from ppl.networks.structure import Potentials
+from ppl.threads import thread_count
 
 # Copies of repeating operands should stay in the second cache.
 _MOST_EXPANDED = 1 << 16
@@ -56,9 +56,7 @@ class Run:
     def __init__(self, tree: Tree, potentials: Potentials, evidence: Numbers, threads: int | None = 1) -> None:
         self.tree, self._potentials, self._evidence = tree, potentials, evidence
         is_large = tree.header[r.TOTAL_CELLS] > _CELLS_AT_ONCE
-        shares = (
-            min(threads or os.cpu_count() or 1, r.MOST_PARTS) if tree.header[r.LARGEST] >= _CELLS_WORTH_THREADS else 1
-        )
+        shares = thread_count(threads, r.MOST_PARTS) if tree.header[r.LARGEST] >= _CELLS_WORTH_THREADS else 1
         work, self._room_size, expanded = room_sizes(tree.header)
         self.results, self._memory = np.zeros(int(tree.asked.cells)), np.empty(work + shares * self._room_size)
         start, ways = address_of(self._memory), passes.BOTH if self.results.size else passes.UP

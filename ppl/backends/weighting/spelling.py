@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from mmap import PAGESIZE
@@ -17,6 +16,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import joined, starts_of
 from ppl.results.arranging import arrange, labels_of
+from ppl.threads import thread_count
 
 _BYTES_A_THREAD = 1 << 24
 
@@ -79,7 +79,7 @@ def spelt(source: TableCases, count: int, threads: int | None) -> tuple[dict[str
     # One allocation, which the system can then give in large pages. Rows start on whole pieces, with one to spare.
     starts = starts_of((labels.widths * count // kernels.PIECE + 2) * kernels.PIECE)
     room = np.empty(starts[-1], np.uint8)
-    threads = min(threads or os.cpu_count() or 1, room.size // _BYTES_A_THREAD)
+    threads = thread_count(threads, room.size // _BYTES_A_THREAD)
     _fill(source, labels, room, starts, count, threads)
     found: dict[str, Any] = labels.names.copy()
     done = 0
