@@ -30,7 +30,7 @@ _ESTIMATORS: tuple[str, ...] = (
     "rows.estimating",
 )
 _OWN_OPTIONS = ("max_iter", "tol", "restarts", "weights")
-_MAX_ITER, _TOL = 1000, 1e-8
+_MAX_ITER, _TOL, _SAME_HEIGHT = 1000, 1e-8, 1e-3
 # Every start gets this many iterations, and the best third then go on.
 _TRIAL, _FEWEST_FINISHED = 25, 3
 
@@ -45,6 +45,10 @@ def fit(compilations: Compilations, call: Call, make_model: Callable[..., Any]) 
     starts = _starts(estimator, restarts, call.seed)
     threads = min(len(starts), call.threads or os.cpu_count() or 1) if estimator.is_thread_safe else 1
     runs = _runs(estimator, starts, limits, threads)
+    if restarts is None and estimator.more_restarts and not runs[0].trace[-1] <= runs[-1].trace[-1] + _SAME_HEIGHT:
+        rngs = np.random.default_rng([call.seed or 0, 1]).spawn(estimator.more_restarts)
+        more = [estimator.start(estimator.given(), rng) for rng in rngs]
+        runs = sorted(runs + _runs(estimator, more, limits, threads), key=_rank)
     best = runs[0]
     if not (best.converged or best.has_collapsed or len(best.trace) <= limits.max_iter):
         note = f"It stopped at the limit of {counted(limits.max_iter, 'iteration')}; raise `max_iter`."

@@ -70,6 +70,8 @@ class Estimator(ABC):
     is_exact = True
     # How many starts to try when some parameter has no starting value.
     restarts = 1
+    # How many more to try if those end at different heights.
+    more_restarts = 0
     # Whether runs from several starts may share it on threads.
     is_thread_safe = False
     # What is estimated, and a store that knows the sizes and labels of their axes.

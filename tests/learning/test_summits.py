@@ -81,3 +81,12 @@ def test_a_crawl_from_a_tiny_chance_is_not_convergence():
     model = ppl.parse("""param w[2] = [1, 1e-30]
     plate i in N { node z[i] ~ Categorical(w); node y[i] ~ Bernoulli([0.2, 0.8][z[i]]) }""")
     np.testing.assert_allclose(model.fit({"y": [0, 1]}).params["w"], 0.5, atol=1e-3)
+
+
+def test_a_growth_curve_needs_no_starting_values():
+    model = ppl.parse("""param a; param k; param c
+    plate i in N { data x[i]; node y[i] ~ Normal(a / (1 + exp(-k * (x[i] - c))), 1) }""")
+    y = 50 * stats.logistic.cdf(U, 4.5, 0.4) + X
+    best = optimize.curve_fit(lambda x, a, k, c: a * stats.logistic.cdf(k * (x - c)), U, y, (50, 2.5, 4.5))[0]
+    found = model.fit({"x": U * 1000, "y": y}).params
+    np.testing.assert_allclose([*found.values()], best * [1, 1e-3, 1e3], rtol=1e-4)

@@ -43,9 +43,7 @@ class ForwardBackward(Backend):
         find, least = find_any_chains if is_filtered else find_chains, self.least_cost(graph, request)
         chains = find(finite, finite.latents)
         if is_filtered:
-            refusal = Refusal(
-                "filtering needs every unknown to look only back along one axis, or be constant along it"
-            )
+            refusal = Refusal("filtering needs every unknown to look only back along one axis, or be constant along it")
             return _along_chains(finite, chains, wanted, request, least) if chains else refusal
         is_near = all(
             target.node or widest_scope(finite, target.value.term, target.value.axes) <= 1

@@ -38,6 +38,7 @@ _MOST_RESTARTS, _FEWEST_RESTARTS, _RESTART_CASES = 24, 4, 4e6
 _BRIDGED_RESTARTS, _FEW_JOINT_STATES = 8, 256
 # What a start is multiplied by, the smaller first.
 _SIZES, _SMALLER = (1, 1e-3, 1e-6, 1e-9, 1e3, 1e6, 1e9), 4
+_FINER_SIZES, _FEW_INSTANCES, _MORE_RESTARTS = (1, 0.1, 10, 0.01, 100), 10_000, 12
 _GROWTH, _MATTERS = 1.05, 0.1
 _RUNAWAY = "The likelihood has no maximum: it goes on rising as `{}` grows in size. Give it a prior."
 _EDGE = "A prior has an infinite density at the end of its range, so it has no mode. Use one that is finite there."
@@ -123,7 +124,7 @@ class Expectations(Estimator):
             cases = sum(graph.store.count(node.axes) * (np.ptp(graph.store.limits(node.stored)) + 1) for node in hidden)
             self.restarts = int(np.clip(_RESTART_CASES / max(1, cases), _FEWEST_RESTARTS, _MOST_RESTARTS))
         elif hidden or machine.rest or len(machine.stages) > 2:
-            self.restarts = 3
+            self.restarts, self.more_restarts = 3, _MORE_RESTARTS * (not hidden)
 
     def given(self) -> Values:
         return self._twins.given
@@ -151,14 +152,15 @@ class Expectations(Estimator):
             if stepper.is_possible():
                 break
         if stepper.machine.rest:
-            values, self._starts = self._resized(values, given), self._starts + 1
+            resized, self._starts = self._resized(values, given, rng), self._starts + 1
+            values = resized if stepper.height(resized) > -math.inf else values
             stepper.load(values)
         if not twins.hidden:
             return values
         found = stepper.maximise(held=given)
         return found if all(np.isfinite(each).all() for each in found.values()) else values
 
-    def _resized(self, values: Values, given: Values) -> Values:
+    def _resized(self, values: Values, given: Values, rng: np.random.Generator) -> Values:
         """With sizes that suit the data's units. A coefficient that is far too large leaves no slope to follow."""
         height, rest = self._stepper.height, [each for each in self._stepper.machine.rest if each.name not in given]
         reals = [each.name for each in rest if each.support == "real"]
@@ -167,10 +169,17 @@ class Expectations(Estimator):
             return max((values | {name: values[name] * size for name in names} for size in sizes), key=height)
 
         values = best(reals, _SIZES[:_SMALLER]) if reals else values
-        # The starts take turns: no more than that, then each parameter in order, then each in reverse.
+        # The first start does no more. The next take each parameter in turn, one way and the other, and then any way.
         names = [each.name for each in rest if each.support in ("real", "positive", "covariance")]
-        for name in (names[:0], names, names[::-1])[self._starts % 3]:
+        orders = names[:0], names, names[::-1], rng.permutation(names * 2).tolist()
+        turn = self._starts % 3 if self._twins.hidden else min(self._starts, 3)
+        if turn == 3:
+            values = values | {name: values[name] * 10 ** rng.uniform(-4, 4) for name in names}
+        graph = self._twins.graph
+        is_small = sum(graph.store.count(factor.axes) for factor in graph.factors) <= _FEW_INSTANCES
+        for name in orders[turn]:
             values = best([name], _SIZES)
+            values = best([name], _FINER_SIZES) if is_small or turn == 3 else values
         return values
 
     def _strides(self) -> Strides:
