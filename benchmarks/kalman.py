@@ -38,8 +38,9 @@ class Case(NamedTuple):
 
 
 CASES = [
-    *(Case(*sizes, steps) for sizes in ((1, 1), (2, 1), (5, 2), (13, 4), (30, 10)) for steps in (100, 10_000)),
-    *(Case(*sizes, 5000, 1, "gaps") for sizes in ((1, 1), (5, 2), (13, 4), (30, 10))),
+    *(Case(*sizes, steps) for sizes in ((1, 1), (5, 2), (13, 4)) for steps in (100, 10_000)),
+    *(Case(30, 10, steps) for steps in (100, 2000)),
+    *(Case(*sizes, 2000, 1, "gaps") for sizes in ((1, 1), (13, 4))),
     *(Case(*sizes, 5000, 1, "varying") for sizes in ((2, 1), (13, 1))),
     *(Case(*sizes, 50, 1000) for sizes in ((1, 1), (5, 2), (13, 4))),
     Case(5, 2, 100, 300, "ragged"),

@@ -15,11 +15,13 @@ from ppl.data.store import Store
 from ppl.errors import ModelError
 from ppl.ir.operations import Numbers
 from ppl.results.arranging import arrange, as_written
+from ppl.results.spares import Spares
 
 if TYPE_CHECKING:
     from ppl.results.diagnostics import Diagnostics
 
-_MOST_COPIED = 1 << 18
+_FEWEST_LENT, _MOST_COPIED = 1 << 14, 1 << 18
+_copies = Spares()
 
 
 @dataclass(slots=True)
@@ -68,7 +70,11 @@ class Marginal:
 
     def _arranged(self, flat: Numbers) -> Any:
         """Later answers may be made from the same array, so it is copied; or if it is large, made read-only."""
-        own = flat.copy() if flat.size <= _MOST_COPIED else flat.view()
+        if _FEWEST_LENT <= flat.size <= _MOST_COPIED and flat.dtype == np.float64:
+            own = _copies.lend(flat.size).reshape(flat.shape)
+            own[...] = flat
+        else:
+            own = flat.copy() if flat.size <= _MOST_COPIED else flat.view()
         own.flags.writeable = flat.size <= _MOST_COPIED
         return arrange(own, self.value.axes, self.store)
 

@@ -146,7 +146,7 @@ def test_filtering_is_smoothing_without_the_later_data(name):
 )
 def test_vector_states_follow_the_textbook(states, outputs, missing, monkeypatch):
     # So that the pools grow, and are emptied, along the way.
-    monkeypatch.setattr("ppl.backends.linear.chain.passes._MOST_SPARE_CELLS", 1)
+    monkeypatch.setattr("ppl.backends.linear.chain.passes.MOST_SPARE_CELLS", 1)
     monkeypatch.setattr("ppl.backends.linear.chain.passes._FIRST_RECORDS", 1)
     model, data = ppl.parse(VECTOR), vector_data(states, outputs, 400, missing)
     filtered, smoothed, evidence = textbook(data)
@@ -287,3 +287,44 @@ def test_many_like_series_go_abreast(is_filtered, gaps, monkeypatch):
     assert found.log_evidence == pytest.approx(expected.log_evidence, rel=1e-12)
     for text in ("x", "y", "b", "x[149, 19] + b[149]"):
         assert_same(found[text], expected[text])
+
+
+PANEL = """data A[K, K]; data Q[K, K]; data H[P, K]; data R[P, P]; data one[K] = 1
+plate s in S, t in T {
+  node x[s, t, K] ~ if first(t) then MvNormal(one, 4 * Q) else MvNormal(A @ x[s, t - 1], Q)
+  node y[s, t, P] ~ MvNormal(H @ x[s, t], R) }"""
+
+
+@pytest.mark.parametrize(("states", "outputs"), [(1, 1), (5, 2), (13, 4)])
+def test_series_abreast_follow_the_textbook(states, outputs, monkeypatch):
+    monkeypatch.setattr("ppl.backends.linear.chain.abreast._CHUNK_OPERATIONS", 1)
+    data, y = vector_data(states, outputs, 60), np.random.default_rng(0).normal(size=(37, 60, outputs))
+    filtered, smoothed, evidences = zip(*(textbook(data | {"y": row, "u": 0 * data["u"]}) for row in y))
+    for is_filtered, expected in ((True, filtered), (False, smoothed)):
+        found = ppl.parse(PANEL).infer({name: data[name] for name in "AQHR"} | {"y": y}, filtered=is_filtered)
+        assert found.answer._found.records.size == 60
+        np.testing.assert_allclose(found["x"].mean, [[mean for mean, _ in row] for row in expected], atol=1e-8)
+        np.testing.assert_allclose(found["x"].sd ** 2, [[np.diag(cov) for _, cov in row] for row in expected], 1e-8)
+        assert found.log_evidence == pytest.approx(sum(evidences), rel=1e-10)
+
+
+@pytest.mark.parametrize("is_filtered", [False, True])
+def test_one_series_that_overflows_is_refused(is_filtered):
+    model = ppl.parse("""plate s in S, t in T {
+      node x[s, t] ~ Normal(if first(t) then 0 else x[s, t - 1], 1e9); node y[s, t] ~ Normal(1e-9 * x[s, t], 1) }""")
+    y = np.zeros((40, 60))
+    y[35] = 1e305
+    with pytest.raises(ppl.Error):
+        model.infer({"y": y}, filtered=is_filtered)
+
+
+def test_later_answers_leave_earlier_ones_alone():
+    model = ppl.parse("""plate s in S, t in T {
+      node x[s, t] ~ Normal(if first(t) then 0 else x[s, t - 1], 1); node y[s, t] ~ Normal(x[s, t], 1) }""")
+    y = np.random.default_rng(0).normal(size=(400, 50))
+    kept = model.infer({"y": y})["x"]
+    expected, row = np.array(kept.mean), model.infer({"y": y})["x"].mean[7]
+    kept.mean[:] = 0
+    for scale in (2, 3, 4):
+        np.testing.assert_allclose(model.infer({"y": scale * y})["x"].mean, scale * expected, atol=1e-12)
+    assert (kept.mean == expected).all() and (row == expected[7]).all()

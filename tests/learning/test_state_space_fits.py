@@ -63,3 +63,14 @@ def test_a_poor_start_does_not_stick_near_zero(q, r):
     model = ppl.parse(LEVEL % ("var", "var"))
     found = model.fit({"y": WALK, "q": q, "r": r})
     assert found.converged and found.log_likelihood == pytest.approx(model.fit({"y": WALK}).log_likelihood, abs=1e-6)
+
+
+def test_passes_that_are_interrupted_give_the_same_fit(monkeypatch):
+    model, data = ppl.parse(LEVEL % ("var", "var")), {"y": np.where(np.arange(80) % 7 == 3, np.nan, WALK)}
+    expected = model.fit(data)
+    monkeypatch.setattr("ppl.backends.linear.chain.passes._CHUNK_OPERATIONS", 30_000)
+    monkeypatch.setattr("ppl.backends.linear.chain.passes._FIRST_RECORDS", 1)
+    monkeypatch.setattr("ppl.results.spares.Spares.take", lambda _, size: np.empty(size))
+    found = model.fit(data)
+    assert found.params == pytest.approx(expected.params, rel=1e-5)
+    assert found.log_likelihood == pytest.approx(found.model.infer(data).log_evidence, rel=1e-12)

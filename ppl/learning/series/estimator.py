@@ -79,11 +79,11 @@ class StateSpace(Estimator):
     def heights(self, values: Values) -> tuple[Numbers, Numbers]:
         """The log likelihood and the objective, for each column of values."""
         found = heights = self._likelihood.at({self._arrays[name]: each for name, each in values.items()})
+        graph = self._twins.graph
+        own = {param.stored: np.ascontiguousarray(values[param.name]) for param in self._twins.free}
+        batch = Batch(graph.store, found.size, own)
         for factor in self._priors:
-            own = {param.stored: np.ascontiguousarray(values[param.name]) for param in self._twins.free}
-            heights = heights + self._twins.graph.log_densities(
-                factor, Batch(self._twins.graph.store, found.size, own)
-            ).sum(axis=0)
+            heights = heights + graph.log_densities(factor, batch).sum(axis=0)
         return found, heights
 
     def start(self, given: Values, rng: np.random.Generator) -> Values:

@@ -39,7 +39,9 @@ class Kinds(NamedTuple):
     def of(marks: Numbers) -> Kinds:
         heads = np.flatnonzero(np.append(True, marks[1:] != marks[:-1]))
         _, firsts, kinds = np.unique(marks[heads], return_index=True, return_inverse=True)
-        return Kinds(kinds.repeat(np.diff(heads, append=marks.size)), heads[firsts])
+        # In the order of the steps, so that a pass reads their numbers in the order of memory.
+        order = firsts.argsort()
+        return Kinds(order.argsort()[kinds].repeat(np.diff(heads, append=marks.size)), heads[firsts[order]])
 
 
 def marked(marks: Numbers, keys: Numbers) -> Numbers:

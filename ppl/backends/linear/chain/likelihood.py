@@ -95,19 +95,19 @@ class Likelihood:
         return np.where(np.isfinite(found), found, -np.inf)
 
     def _some(self, values: Mapping[Array, Numbers], first: int, stop: int) -> list[float]:
-        found = []
         try:
             templates, constants = self.parts(values, slice(first, stop))
             if (templates.active.reshape(stop - first, -1) != self._system.templates.active).any():
                 raise NotAffine
-            for draw, cells in enumerate(templates.cells.reshape(stop - first, -1), first):
-                own = self._has_own_inputs and self._batch(values, slice(draw, draw + 1))
-                self._passes.change(cells, inputs_of(own, self._system) if own else self._inputs)
-                squares, volume = self._passes.backwards()
-                found.append(constants[draw - first] - squares / 2 + volume)
+            cells = templates.cells.reshape(stop - first, -1)
+            if self._has_own_inputs:
+                inputs = (inputs_of(self._batch(values, slice(at, at + 1)), self._system) for at in range(first, stop))
+                squares, volumes = np.hstack(list(map(self._passes.backwards_with, cells[:, None], inputs)))
+            else:
+                squares, volumes = self._passes.backwards_with(cells, self._inputs)
         except NotAffine:
             middle = (first + stop) // 2
             return (
                 [-np.inf] if middle == first else self._some(values, first, middle) + self._some(values, middle, stop)
             )
-        return found
+        return list(constants - squares / 2 + volumes)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,25 +15,16 @@ from ppl.backends.linear.chain.system import System
 from ppl.errors import Intractable
 from ppl.ir.operations import Numbers
 from ppl.native.simd import aligned_zeros
+from ppl.results.spares import MOST_SPARE_CELLS, Spares
 
 _MOST_CELLS, _CHUNK_OPERATIONS, _MOST_BUCKETS, _FIRST_RECORDS = 1 << 30, 1 << 30, 1 << 16, 256
 _FEWEST_ABREAST = 2000
 _NOTHING = np.zeros(1)
-# Pools that are done with. Fresh pages would take as long to get as a short series takes to smooth.
-_spare_pools = deque[Numbers](maxlen=2)
-_MOST_SPARE_CELLS = 1 << 22
-
-
-def _pool(size: int) -> Numbers:
-    with suppress(IndexError):
-        if (spare := _spare_pools.pop()).size >= size:
-            return spare
-    return np.empty(size)
+_pools, _answers = Spares(), Spares()
 
 
 def _release(found: Pass) -> Pass:
-    if 1 < found.pool.size <= _MOST_SPARE_CELLS:
-        _spare_pools.append(found.pool)
+    _pools.give(found.pool)
     return Pass(_NOTHING, *found[1:])
 
 
@@ -55,7 +44,7 @@ class Passes:
     """If it `maps_all` steps, each pass keeps its pool."""
 
     def __init__(self, system: System, inputs: Numbers, maps_all: bool = False) -> None:
-        self._maps_all = maps_all
+        self._maps_all, self._draw_cells = maps_all, 0
         self.system, self._inputs, self.steps = system, inputs, system.keys.size
         fresh, slots, known, _, _, left, outputs, has_flat, _, stride, height = system.shape[: s.PICKS].tolist()
         self._fresh, self._slots, self._outputs, self._has_flat, self._height = fresh, slots, outputs, has_flat, height
@@ -69,9 +58,12 @@ class Passes:
         """With room of its own, since several threads may ask more of one answer."""
         return Passes(self.system, self._inputs, maps_all)
 
-    def change(self, cells: Numbers, inputs: Numbers) -> None:
-        """To other numbers in the same places."""
+    def backwards_with(self, cells: Numbers, inputs: Numbers) -> tuple[Numbers, Numbers]:
+        """What `backwards` gives, for each row of `cells` as the templates. They stay in place of the system's own."""
         self.system, self._inputs = self.system._replace(templates=self.system.templates._replace(cells=cells)), inputs
+        self._offsets, self._draw_cells = np.empty((self.steps, self._fresh)), max(1, cells.shape[1])
+        found = _release(self._run(k.BACKWARDS, self.system.keys, rounds=len(cells)))
+        return found.means, found.sds
 
     def backwards(self) -> tuple[float, float]:
         """The least sum of squares, and the log of the integral less the log of the peak."""
@@ -111,8 +103,7 @@ class Passes:
         found = self._run(k.FILTER if is_filtered else k.FORWARDS, self._earlier.records)
         if not found.is_finite:
             return None
-        # In one block, which is likelier to get large pages or to be kept by the allocator for the next call.
-        means, sds = np.empty((2, len(inputs), self._outputs))
+        means, sds = _answers.lend(2 * len(inputs) * self._outputs).reshape(2, len(inputs), -1)
         squares = fill_means(self.system.shape, inputs, None if is_filtered else self._earlier[:2], found[:2], means)
         self._earlier, sds.reshape(count, -1)[:] = _release(self._earlier), found.sds.ravel()
         return (_release(found)._replace(means=means, sds=sds), squares, volume) if math.isfinite(squares) else None
@@ -127,24 +118,25 @@ class Passes:
             self._call(k.AGAIN, 0, turns, 0, 1, maps.records, offsets, lists, maps._replace(means=part))
         return out
 
-    def _run(self, mode: int, keys: Numbers, roots: int = 0) -> Pass:
+    def _run(self, mode: int, keys: Numbers, roots: int = 0, rounds: int = 1) -> Pass:
         buckets = min(_MOST_BUCKETS, 2 << self.steps.bit_length())
         lists = np.zeros(k.HEADER + buckets + 4 * self._height, dtype=np.int64)
-        lists[k.USED], turn, self._room[:3] = padded(self._state), 0, 0
+        lists[k.FIRST] = lists[k.USED] = padded(self._state)
+        turn, turns, self._room[:3] = 0, rounds * self.steps, 0
         record = self._largest + self._state + self._outputs + roots * (self._slots + self._outputs) + 4 * LANES
-        pool = _pool(self._state + record * (2 + min(self.steps, _FIRST_RECORDS)))
+        pool = _pools.take(self._state + record * (2 + min(self.steps, _FIRST_RECORDS)))
         pool[: self._state] = 0
-        shape = 1 if mode == k.BACKWARDS else (self.steps, self._outputs)
+        shape = rounds if mode == k.BACKWARDS else (self.steps, self._outputs)
         found = Pass(pool, np.empty(self.steps, dtype=np.int64), np.empty(shape), np.empty(shape), roots)
-        while turn < self.steps:
+        while turn < turns:
             if (used := int(lists[k.USED])) >= found.pool.size - record:
                 is_cache = mode in (k.FORWARDS, k.FILTER) and not (roots or self._maps_all)
-                most = max(_MOST_SPARE_CELLS, 8 * record) if is_cache else _MOST_CELLS
+                most = max(MOST_SPARE_CELLS, 8 * record) if is_cache else _MOST_CELLS
                 if is_cache and found.pool.size >= most:
                     self._forget(found.pool, lists)
                 else:
-                    found = found._replace(pool=self._grown(found.pool, used, turn, record, most))
-            stop = min(self.steps, turn + self._chunk)
+                    found = found._replace(pool=self._grown(found.pool, used, turn % self.steps, record, most))
+            stop = min(turns, turn + self._chunk)
             turn = self._call(mode, turn, stop, buckets, found.pool.size - record, keys, self._offsets, lists, found)
         return found if self._room[2] == 0 else found._replace(is_finite=False)
 
@@ -175,7 +167,7 @@ class Passes:
         out: Pass,
     ) -> int:
         system = self.system
-        numbers = mode, self._maps_all, first, stop, self.steps, out.roots, buckets, limit
+        numbers = mode, self._maps_all, first, stop, self.steps, self._draw_cells, out.roots, buckets, limit
         model = system.shape, system.signatures, keys, system.templates.cells, self._inputs
         return int(k.sweep(*numbers, *model, offsets, self._earlier.pool, lists, self._room, *out[:4]))
 

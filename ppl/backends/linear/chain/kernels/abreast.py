@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ppl.backends.linear.chain.kernels import steps as s
-from ppl.backends.linear.chain.kernels.dense import LANES, copy_scaled, fill_zeros, padded
+from ppl.backends.linear.chain.kernels.dense import LANES, fill_zeros, padded
 from ppl.backends.linear.chain.kernels.sweep import MAP
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, helper, shifted
-from ppl.native.simd import load, splat, store, total, zeros
+from ppl.native.simd import load, store, total, zeros
 
 # Each number of a step is a row with a cell for each of so many series.
 ABREAST = 2 * LANES
@@ -35,6 +35,14 @@ def _apply(matrix: Doubles, gap: int, columns: int, given: Doubles, length: int,
             at += LANES
 
 
+@helper
+def _copy_row(rows: Doubles, row: int, others: Doubles, other: int) -> None:
+    none = zeros(rows, LANES)
+    low, high = load(others, other * ABREAST, none), load(others, other * ABREAST + LANES, none)
+    store(rows, row * ABREAST, low)
+    store(rows, row * ABREAST + LANES, high)
+
+
 @Kernel
 def abreast(
     count: int,
@@ -56,41 +64,44 @@ def abreast(
     """
     fresh, slots, known, outputs = shape[s.FRESH], shape[s.SLOTS], shape[s.INPUTS], shape[s.OUTPUTS]
     length, backs, skipped = known + slots + fresh * (not is_filtered), slots + fresh + shape[s.LEFT], sources[slots]
-    none, size, carried = zeros(room, LANES), length * ABREAST, known * ABREAST
-    results, squares = shifted(room, steps * size), none
+    none, size = zeros(room, LANES), length * ABREAST
+    results, squares, faults = shifted(room, steps * size), none, none
     for first in range(0, count, ABREAST):
         used = min(ABREAST, count - first)
         for step in range(steps):
             given = shifted(room, step * size)
-            for k in range(known):
+            if first == 0 or used < ABREAST:
                 # Lanes with no series are all zeros, and add nothing to the squares.
-                fill_zeros(shifted(given, k * ABREAST), ABREAST)
-                cell, lane = (first * steps + step) * (known - 1) + k, 0
-                while lane < used:
-                    value = inputs[cell] if k < known - 1 else 1.0
-                    given[k * ABREAST + lane] = value if value == value else 0.0
-                    cell, lane = cell + steps * (known - 1), lane + 1
+                fill_zeros(given, known * ABREAST)
+                for lane in range(used):
+                    given[(known - 1) * ABREAST + lane] = 1.0
+            for k in range(known - 1):
+                cell, at = (first * steps + step) * (known - 1) + k, k * ABREAST
+                while at < k * ABREAST + used:
+                    value = inputs[cell]
+                    given[at], cell, at = value if value == value else 0.0, cell + steps * (known - 1), at + 1
         fill_zeros(results, slots * ABREAST)
         for step in range(-1 if is_filtered else steps - 1, -1, -1):
             given, matrix = shifted(room, step * size), shifted(back_pool, int(back_pool[back_records[step] + MAP]))
-            copy_scaled(shifted(given, carried), results, slots * ABREAST, 1.0)
+            for k in range(slots):
+                _copy_row(given, known + k, results, k)
             _apply(matrix, padded(backs), backs, given, known + slots, results)
-            copy_scaled(
-                shifted(given, carried + slots * ABREAST), shifted(results, slots * ABREAST), fresh * ABREAST, 1.0
-            )
-            for at in range((slots + fresh) * ABREAST, backs * ABREAST, LANES):
-                squares = squares + load(results, at, none) * load(results, at, none)
+            for k in range(slots, slots + fresh):
+                _copy_row(given, known + k, results, k)
+            for at in range((slots + fresh) * ABREAST, backs * ABREAST, 2 * LANES):
+                low, high = load(results, at, none), load(results, at + LANES, none)
+                squares = squares + (low * low + high * high)
         fill_zeros(results, (slots + outputs) * ABREAST)
         for step in range(steps):
             given, matrix = shifted(room, step * size), shifted(pool, int(pool[records[step] + MAP]) + skipped)
             for k in range(slots):
-                copy_scaled(shifted(given, carried + k * ABREAST), shifted(results, sources[k] * ABREAST), ABREAST, 1.0)
+                _copy_row(given, known + k, results, sources[k])
             gap, own = padded(slots + outputs), shifted(results, skipped * ABREAST)
             _apply(matrix, gap, slots + outputs - skipped, given, length, own)
-            for at in range(slots * ABREAST, (slots + outputs) * ABREAST, LANES):
-                squares = squares + load(results, at, none) * splat(0.0, none)
-            for lane in range(used):
-                cell, at = ((first + lane) * steps + step) * outputs, slots * ABREAST + lane
-                while at < (slots + outputs) * ABREAST:
-                    means[cell], cell, at = results[at], cell + 1, at + ABREAST
-    return total(squares)
+            for k in range(outputs):
+                cell, at = (first * steps + step) * outputs + k, (slots + k) * ABREAST
+                faults = faults + (load(results, at, none) * 0.0 + load(results, at + LANES, none) * 0.0)
+                lane = 0
+                while lane < used:
+                    means[cell], cell, lane = results[at + lane], cell + steps * outputs, lane + 1
+    return total(squares + faults)

@@ -68,12 +68,19 @@ def combine(row: Doubles, weights: Doubles, count: int, rows: Doubles, stride: i
         store(row, at + 2 * LANES, c)
         store(row, at + 3 * LANES, d)
         at += 4 * LANES
-    while at < width:
+    if at + LANES < width:
+        a, b = none, none
+        for i in range(count - 1, -1, -1):
+            weight, cell = weights[i], i * stride + at
+            a, b = a + load(rows, cell, none) * weight, b + load(rows, cell + LANES, none) * weight
+        store(row, at, a)
+        store(row, at + LANES, b)
+        at += 2 * LANES
+    if at < width:
         a = none
         for i in range(count - 1, -1, -1):
             a = a + load(rows, i * stride + at, none) * weights[i]
         store(row, at, a)
-        at += LANES
 
 
 @helper
@@ -146,13 +153,13 @@ def triangulate(
             pivots[column] = -1
             continue
         # Only the rows with an entry are moved. The largest is the pivot, so that light rows keep their digits.
-        active, square, largest, best, last = 0, 0.0, -1.0, 0, 0
+        active, square, other, largest, best, last = 0, 0.0, 0.0, -1.0, 0, 0
         for i in range(count):
             row = rows[i]
             entry = work[row + column]
             if not abs(entry) <= _NEGLIGIBLE:
                 moved[active], mirror[active] = row, entry
-                square += entry * entry
+                square, other = other + entry * entry, square
                 best = best if abs(entry) <= largest else i
                 largest, active, last = max(largest, abs(entry)), active + 1, i
         if not active:
@@ -160,7 +167,7 @@ def triangulate(
             continue
         pivots[column] = pivot = rows[best]
         if active > 1:
-            norm = -math.copysign(math.sqrt(square), work[pivot + column])
+            norm = -math.copysign(math.sqrt(square + other), work[pivot + column])
             _reflect(work, moved, mirror, active, pivot, norm, column, width, flushes)
         # The zeros then lie in the same places whichever row was the pivot, so the processor can foresee them.
         count -= 1

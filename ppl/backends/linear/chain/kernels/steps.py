@@ -137,8 +137,10 @@ def step_backwards(step: Step) -> tuple[int, float]:
                 _settle_given(shifted(row, unknown), inputs, given, given[inputs + i])
             count += 1
         state = shifted(state, slots - i)
-    for j in range(unknown):
-        pivots[j] = hidden[j] if j < fresh else 1
+    for j in range(fresh):
+        pivots[j] = hidden[j]
+    for j in range(fresh, unknown):
+        pivots[j] = 1
     left = triangulate(work, lists, count, pivots, unknown, unknown + width, room, shape[HAS_FLAT])
     _pack(shifted(work, fresh), shifted(pivots, fresh), slots, following)
     gap, volume, product = padded(unknown + shape[LEFT]), 0.0, 1.0
@@ -276,8 +278,10 @@ def step_filter(step: Step, roots: int) -> int:
         work[(count + i) * stride + i] = 1.0
     for i in range(count + slots):
         lists[i] = i * stride
-    for j in range(unknown):
-        pivots[j] = hidden[j] = 1 if j < old else signature[HIDDEN + j - old]
+    for j in range(old):
+        pivots[j] = hidden[j] = 1
+    for j in range(fresh):
+        pivots[old + j] = hidden[old + j] = signature[HIDDEN + j]
     triangulate(work, lists, count + slots, pivots, unknown, unknown + width, room, shape[HAS_FLAT])
     # Unless the slots are read again, their sources have been summed out.
     kept = 0 if shape[READS_SLOTS] or roots else old

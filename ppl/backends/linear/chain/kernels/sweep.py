@@ -19,8 +19,8 @@ from ppl.native.pointers import Doubles, Ints, helper, shifted
 BACKWARDS, FORWARDS, FILTER, AGAIN = range(4)
 # The fields of a record, which is known by its place in the pool. So is a state, and the one at 0 is all zeros.
 _STATE, _KEY, _FOLLOWING, MAP, _SIGNATURE, VOLUME, BODY = range(7)
-# What one call leaves in `lists` for the next.
-USED, CURRENT, _STEADY, HEADER = range(4)
+# What one call leaves in `lists` for the next. Records lie from `FIRST` to `USED`.
+FIRST, USED, CURRENT, _STEADY, HEADER = range(5)
 # States that differ by no more than rounding are the same.
 _SAME = 1e-14
 
@@ -45,6 +45,7 @@ def sweep(
     first: int,
     stop: int,
     steps: int,
+    draw_cells: int,
     roots: int,
     buckets: int,
     limit: int,
@@ -66,7 +67,8 @@ def sweep(
 
     `keys` has each step's signature; or going forwards, its record in the pool `earlier`. Backwards, it writes
     `offsets`, and adds to the least sum of squares in `room[0]` and to the log volume in `room[1]`.
-    `room[2]` counts the outputs that are not finite.
+    It may go round again, each time with the templates `draw_cells` further on; the sums of each round then go to
+    `means` and `sds`. `room[2]` counts the outputs that are not finite.
     """
     fresh, slots, known, outputs, rows = (
         shape[s.FRESH],
@@ -80,11 +82,12 @@ def sweep(
     gap = padded(slots + (fresh + shape[s.LEFT] if mode == BACKWARDS else outputs))
     given, results, work = shifted(room, LANES), shifted(room, LANES + stride), shifted(room, LANES + 2 * stride)
     table, scratch = shifted(lists, HEADER), shifted(lists, HEADER + buckets)
-    used, state, steady, squares, volumes = lists[USED], lists[CURRENT], lists[_STEADY], 0.0, 0.0
-    given[known - 1], turn, step = 1.0, first, steps - 1 - first if mode == BACKWARDS else first % steps
+    used, state, steady, squares, volumes = lists[USED], lists[CURRENT], lists[_STEADY], room[0], room[1]
+    given[known - 1], turn, step = 1.0, first, steps - 1 - first % steps if mode == BACKWARDS else first % steps
+    templates = shifted(templates, first // steps * draw_cells)
     faults, may_be_flat = 0, mode == FILTER and shape[s.HAS_FLAT] != 0
     cells = (rows + shape[s.DERIVED]) * (fresh + slots + known)
-    record, last_key, last_state, found_map = 0, -1, -1, 0
+    record, last_key, last_state, found_map, newest = 0, -1, -1, 0, -1
     while turn < stop and used < limit:
         for k in range(known - 1):
             value = inputs[step * (known - 1) + k]
@@ -96,7 +99,8 @@ def sweep(
             record = records[step]
         elif not (found_map and key == last_key and state == last_state):
             bucket = ((key * 0x9E3779B1 + state) * 0x2545F4914F6CDD1D >> 32) & (buckets - 1)
-            record, last_key, last_state = table[bucket], key, state
+            # No step has started from a state that was only just made.
+            record, last_key, last_state = 0 if state == newest else table[bucket], key, state
             record = record if record and pool[record + _KEY] == key and pool[record + _STATE] == state else 0
         found_map = int(pool[record + MAP]) if record else 0
         if not found_map:
@@ -107,7 +111,7 @@ def sweep(
             )
             signature = shifted(signatures, number * (s.HIDDEN + fresh))
             template = shifted(templates, signature[s.KIND] * cells)
-            # Steps that all differ lie scattered over more memory than the caches hold.
+            # Steps that all differ take more memory than the caches hold.
             ahead = keys[max(step - 1, 0) if mode == BACKWARDS else min(step + 1, steps - 1)]
             if is_smoothing:
                 fetch(shifted(earlier, ahead), fresh * (slots + fresh // 2 + 1))
@@ -117,7 +121,7 @@ def sweep(
             before, out = shifted(pool, state), shifted(pool, used) if found_map else results
             following = used + (width * gap if found_map else 0)
             made = following + state_size(shape) + LANES
-            after, body, volume = shifted(pool, following), shifted(pool, made + BODY), 0.0
+            after, body, volume, newest = shifted(pool, following), shifted(pool, made + BODY), 0.0, following
             own = Step(shape, signature, template, before, given, width, work, scratch, after, body, out)
             if mode == BACKWARDS:
                 size, volume = step_backwards(own)
@@ -152,6 +156,12 @@ def sweep(
                 faults += not (abs(mean) < math.inf and (sd < math.inf or (sd > 0 and may_be_flat)))
         records[step], state, turn = record, int(pool[record + _FOLLOWING]), turn + 1
         step = step - 1 if mode == BACKWARDS else step + 1 if step + 1 < steps else 0
+        if step < 0 and draw_cells:
+            means[turn // steps - 1], sds[turn // steps - 1], squares, volumes = squares, volumes, 0.0, 0.0
+            templates, step, used = shifted(templates, draw_cells), steps - 1, lists[FIRST]
+            state, steady, last_key = 0, 0, -1
+            for k in range(buckets):
+                table[k] = 0
     lists[USED], lists[CURRENT], lists[_STEADY] = used, state, steady
-    room[0], room[1], room[2] = room[0] + squares, room[1] + volumes, room[2] + faults
+    room[0], room[1], room[2] = squares, volumes, room[2] + faults
     return float(turn)
