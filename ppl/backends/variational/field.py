@@ -30,7 +30,7 @@ from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.terms import ZERO, Term, apply, arrays_in, const, load, reduce, rewrite, substitute, subterms
 from ppl.results.cases import nodes_read
 
-_MOST_VALUES = 1 << 20
+_MOST_VALUES, _MANY = 1 << 20, 1000
 
 
 class _Demoted(Exception):
@@ -168,7 +168,23 @@ class Field:
             else:
                 yield Normals(graph, self.state, [node], False)
         groups = self._gaussian_groups(reals)
-        yield from (Normals(graph, self.state, group, len(groups) > 1) for group in groups)
+        for group in groups:
+            yield from (Normals(graph, self.state, part, len(groups) > 1) for part in self._by_size(group) if part)
+
+    def _by_size(self, nodes: list[Variable]) -> tuple[list[Variable], ...]:
+        """Beside tokens, a vector for each document is kept from the shared unknowns that only its prior ties it to.
+
+        It then falls into small dense matrices, which are far quicker to factorise.
+        """
+        arrays, has_tokens = {node.stored for node in nodes}, any(isinstance(block, Tokens) for block in self.finite)
+
+        def stands_apart(node: Variable) -> bool:
+            terms = (term for term, factor in self._factors.items() if factor.owner is not node)
+            is_large = node.is_vector and len(node.axes) > 1 and self.graph.store.count(node.axes) > _MANY
+            return is_large and not any(node.stored in term.arrays and len(term.arrays & arrays) > 1 for term in terms)
+
+        large = list(filter(stands_apart, nodes)) if has_tokens else []
+        return large, [node for node in nodes if node not in large]
 
     def _gaussian_groups(self, nodes: Sequence[Variable]) -> list[list[Variable]]:
         """As few as leave apart the nodes that multiply each other."""
