@@ -34,7 +34,7 @@ _SHARED = (
     *("method", "seed", "threads", "ignore_unknown", "max_memory"),
     *("chains", "warmup", "draws", "max_sweeps", "scan", "block", "damping", "max_iter", "tol", "filtered"),
     *("batch_size", "restarts"),
-    *("without", "metric", "target_accept", "max_depth"),
+    *("without", "checks", "metric", "target_accept", "max_depth"),
 )
 _OUT_SUFFIXES = ("", ".json", ".csv", ".txt")
 # The commands whose results can be reopened, and those whose draws can go to ArviZ.

@@ -123,6 +123,7 @@ def _add_sampler_options(parser: argparse.ArgumentParser) -> None:
     add("--max-sweeps", type=int, metavar="N", help="the most sweeps of each chain before giving up")
     add("--scan", choices=("sequential", "random"))
     add("--block", choices=("auto", "zeros"), help="which discrete unknowns move together")
+    add("--checks", choices=("auto", "joint"), help="joint: judge a collapsed model by its log joint")
     add("--proposal", action="append", default=[], metavar="NAME=DISTRIBUTION", help="for mh")
     add("--step", action="append", default=[], metavar="NAME=STEP", help="nuts, gibbs, slice or mh, for one node")
     add("--without", action="append", metavar="REWRITE", help="turn a rewrite off; may repeat")

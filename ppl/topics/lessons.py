@@ -26,6 +26,8 @@ from ppl.results.posterior import Posterior
 from ppl.topics.mixture import mixture_of, topics_of
 from ppl.topics.tables import Contexts, Tables, tabulate, typical
 
+_FEW_TOKENS = 2000
+
 
 class Lessons(NamedTuple):
     """All that is not about one document: inputs, the posterior means of nodes, and the members of open domains."""
@@ -104,6 +106,11 @@ def run_again(model: Model, lessons: Lessons, corpus: Corpus, data: Any, options
     lessons = _widened(lessons, own, program, roles)
     members = {name: OpenDomain(each, is_counted=isinstance(each, range)) for name, each in lessons.members.items()}
     call = Call.of([own, lessons.values, members, data], {"method": lessons.method, **options})
+    has_shares = any(node.is_continuous and node.axes[1:] and not roles.is_shared(node) for node in program.nodes)
+    is_long = has_shares and roles.assignment(program) and corpus.codes.size > _FEW_TOKENS
+    if is_long and call.method in ("auto", "gibbs") and not call.options:
+        # The standard of the fit itself. Checking every token and share would take over ten times as long.
+        call = replace(call, options={"checks": "joint", "chains": 1})
     return run(model, corpus, call, nodes)
 
 

@@ -97,6 +97,37 @@ def test_a_run_that_is_still_climbing_is_refused():
     assert "still moved" in caught.value.posterior.faults[0]
 
 
+@pytest.mark.slow
+def test_classes_that_overlap_are_checked_with_all_chains():
+    model = ppl.parse("""
+        node share[K] ~ Dirichlet(1); node p[K, J] ~ Beta(1, 1)
+        plate i in N { node z[i] ~ Categorical(share); plate j in J { node y[i, j] ~ Bernoulli(p[z[i], j]) } }""")
+    data = {"K": 2, "y": np.random.default_rng(0).random((100, 25)) < np.repeat([0.4, 0.6], 50)[:, None]}
+    found, other = (model.infer(data, method=method, seed=0) for method in ("auto", "nuts"))
+    assert found.modes is None and found["share"].ess_bulk.min() > 400
+    assert found["share"].mean.min() == pytest.approx(other["share"].mean.min(), abs=0.025)
+
+
+def test_explain_does_not_plan_mh_for_tokens():
+    assert "mh: its labels are drawn more cheaply" in str(ppl.parse(LDA).explain(planted()[2]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topics", ["shared", "apart"])
+def test_planted_topics_come_back_from_large_gaussian_tables(topics):
+    phi, _, data = planted(docs=300)
+    apart = ppl.load("correlated_topics")
+    shared = ppl.parse("""
+        node base[vocab] ~ Normal(0, 2)
+        plate k in K { node change[k, vocab] ~ Normal(0, 3); let phi[k, vocab] = softmax(base + change[k]) }
+        plate d in docs { node theta[d, K] ~ Dirichlet(0.3)
+            plate n in N[d] { node z[d, n] ~ Categorical(theta[d]); node w[d, n] ~ Categorical(phi[z[d, n]]) } }""")
+    model, size = (shared, 300) if topics == "shared" else (apart, 60)
+    found = model.infer({"w": data["w"], "K": 4, "vocab": size}, method="variational", max_iter=200, seed=0)
+    found = found["phi"].mean[:, :60]
+    assert np.abs(found[matched(phi, found)] - phi).sum(axis=1).max() < 0.25
+
+
 def test_missing_words_are_drawn_from_their_topics():
     phi, theta, data = planted()
     data["w"][0] = [None, *data["w"][0][1:]]

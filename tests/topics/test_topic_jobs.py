@@ -81,6 +81,14 @@ def test_any_spelling_gives_the_exact_shares(spelling):
     assert new.shares == pytest.approx(np.array([mean_shares(["eel", "eel"]), [0.5, 0.5]]), abs=0.03)
 
 
+def test_many_new_documents_are_judged_as_a_fit_is():
+    new = fit(CORPUS, ppl.parse(KNOWN + SPELLINGS["nested"]), seed=1).infer(DOCUMENTS * 300, seed=1)
+    assert new.converged and "judged by the log joint" in new.notes[0]
+    exact = np.array(list(map(mean_shares, DOCUMENTS)))
+    assert new.shares.reshape(300, 4, 2).mean(axis=0) == pytest.approx(exact, abs=0.005)
+    assert (new.shares.reshape(300, 4, 2) - exact).std() < 0.03
+
+
 def test_a_topic_for_each_document(classes):
     assert classes.shares == pytest.approx(np.array(list(map(class_posterior, DOCUMENTS))))
     assert classes.tokens(3) == [(word, 0, pytest.approx(classes.shares[3, 0])) for word in DOCUMENTS[3]]

@@ -11,7 +11,7 @@ from ppl.factors.graph import FactorGraph
 
 class Metropolis(Backend):
     rank = 3
-    options = (*(option for option in Gibbs.options if option not in ("max_memory", "steps")), "proposals")
+    options = (*(option for option in Gibbs.options if option not in ("max_memory", "steps", "checks")), "proposals")
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
         from ppl.backends.mcmc.collapsed.rewrite import collapse_of

@@ -14,6 +14,7 @@ from ppl.errors import ModelError, did_you_mean
 REWRITES = ("summing", "noncentring", "blocking", "collapsing", "statistics")
 STEPS = ("nuts", "gibbs", "slice", "mh")
 _CHOICES = {"scan": ("sequential", "random"), "block": ("auto", "zeros"), "metric": ("low-rank", "diagonal", "dense")}
+_CHOICES |= {"checks": ("auto", "joint")}
 _MOST_DEPTH = 15
 
 
@@ -25,6 +26,7 @@ class Settings:
     max_sweeps: int | None = None
     scan: str = "sequential"
     block: str = "auto"
+    checks: str = "auto"
     metric: str = "low-rank"
     max_depth: int = 10
     target_accept: float | None = None

@@ -25,8 +25,8 @@ from ppl.results.marginal import Estimates, of_chain
 from ppl.results.posterior import Answer, Quantity
 from ppl.results.sampled import MOST_DRAWS, tally
 
-# A table's moments are exact given the counts, so they need fewer draws.
-_MOST_AVERAGED = 40
+# A table's moments are exact given the counts, so they need fewer draws: as many as this work allows, within bounds.
+_AVERAGING_WORK, _FEWEST_AVERAGED, _MOST_AVERAGED = 5e6, 40, 1000
 _MOST_PROBABILITIES = 1 << 28
 
 
@@ -83,6 +83,14 @@ class ModeAnswer(Answer):
         self._reported = of_chain(np.arange(len(draws)).reshape(1, *self._shape), self._chain).ravel()
         self._wholes: dict[Array, Estimates] = {}
 
+    @property
+    def turnover(self) -> float:
+        """The greatest share of a node's labels that differ between the first draw and the last."""
+        first, last = (self._draws[number] for number in self._reported[[0, -1]])
+        return max(
+            (float(np.mean(first[node.stored] != last[node.stored])) for node in self.collapse.pickers), default=0
+        )
+
     def estimate(self, quantity: Quantity) -> Estimates:
         term, variable_of = quantity.value.term, self.graph.program.variable_of
         array: Array | None = term.value if term.op == "load" and not term.args[0].is_random else None
@@ -109,7 +117,9 @@ class ModeAnswer(Answer):
     def _of_table(self, array: Array) -> Estimates:
         table, node = self._tables[array], self.graph.program.variable_of[array]
         first, last = self._reported[[0, -1]].tolist()
-        numbers = np.unique(np.linspace(first, last, _MOST_AVERAGED if self._draws[0] else 1).round().astype(int))
+        work = self.graph.store.count(table.axes) + sum(values.size for values in self._draws[0].values())
+        count = int(np.clip(_AVERAGING_WORK / max(work, 1), _FEWEST_AVERAGED, _MOST_AVERAGED)) if self._draws[0] else 1
+        numbers = np.unique(np.linspace(first, last, count).round().astype(int))
         mean, square = np.zeros((2, self.graph.store.count(table.axes)))
         for number in numbers:
             posterior = self._posterior(table, number, self._one(number, self._nodes_in(table.cell)))

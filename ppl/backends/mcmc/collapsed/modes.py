@@ -34,6 +34,8 @@ _USUAL_DRAWS, _LABEL_BYTES, _OTHER_BYTES = 100, 1 << 26, 1 << 28
 _TARGET_BYTES = 1 << 31
 # Short trajectories serve, since what they are conditioned on changes at every sweep.
 _DEEPEST = 3
+# But most cells of large uncollapsed topics are held by their prior alone, and spread out only along long ones.
+_MANY_CELLS, _DEEPEST_FOR_TOPICS, _FEWER_LONG_SWEEPS = 10_000, 6, 4
 
 Draw = dict[Array, Numbers]
 
@@ -50,7 +52,9 @@ class ModeRun(Run):
     def __init__(
         self, sampler: CollapsedSampler, request: Request, settings: Settings, pool: ThreadPoolExecutor | None
     ) -> None:
-        super().__init__(sampler.collapse.graph, sampler, request, replace(settings, max_depth=_DEEPEST), pool)
+        self._goes_far = sampler.collapse.moving_topic_cells > _MANY_CELLS
+        settings = replace(settings, max_depth=_DEEPEST_FOR_TOPICS if self._goes_far else _DEEPEST)
+        super().__init__(sampler.collapse.graph, sampler, request, settings, pool)
         self._noting = next(tuner for _, tuner in self.tuners if isinstance(tuner, Noting))
         # What suits one chain's mode does not suit another's.
         self.tuners = [
@@ -65,7 +69,7 @@ class ModeRun(Run):
 
     @property
     def work(self) -> float:
-        return self.sampler.work
+        return self.sampler.work * (_FEWER_LONG_SWEEPS if self._goes_far else 1)
 
     @property
     def log_joints(self) -> Numbers:
@@ -100,10 +104,11 @@ class ModeRun(Run):
 
     def until_settled(self) -> ModeAnswer:
         settings = self.settings
-        # Labels of whole documents settle far sooner than tokens do.
-        shortest = _SHORTEST if self.sampler.sweeps else _SHORTEST // 2
+        # Labels of whole documents settle far sooner than tokens do, and long trajectories need fewer sweeps.
+        shortest = _SHORTEST if self.sampler.sweeps and not self._goes_far else _SHORTEST // 2
         length = int(np.clip(_FIRST_WORK / self.work, shortest, _LONGEST)) // 100 * 100
-        budget = settings.max_sweeps or int(np.clip(_MOST_WORK / self.work, _LEAST_BUDGET, FEWEST_SWEEPS))
+        least = _LEAST_BUDGET // (_FEWER_LONG_SWEEPS if self._goes_far else 1)
+        budget = settings.max_sweeps or int(np.clip(_MOST_WORK / self.work, least, FEWEST_SWEEPS))
         warmup = length if self.request.options.get("warmup") is None else settings.warmup
         if settings.draws:
             length = settings.draws

@@ -16,12 +16,13 @@ from ppl.backends.mcmc.sampling import cost_of, lines_of
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Plan, Request
 from ppl.factors.forward import require_possible
-from ppl.factors.pieces import Unknowns
 from ppl.results.posterior import Answer
 from ppl.results.verdict import LEAST_ESS
 
 # The budget in which the chains of a small mixture must come to agree.
 _TRIAL_WORK, _FEWEST_TRIAL_SWEEPS = 5e7, 4000
+# Where this share of the labels keeps changing, and a sweep is no dearer than the last, they get a longer one.
+_LOOSE, _PATIENT_WORK, _MOST_POOLED_WORK = 0.02, 1e9, 5e5
 _SLOW_CELLS = 50_000
 
 
@@ -42,26 +43,39 @@ def _closed_form(collapse: Collapse, request: Request, settings: Settings) -> Pl
 def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> Plan:
     if collapse.is_closed_form:
         return _closed_form(collapse, request, settings)
-    graph, is_large = collapse.graph, collapse.has_many_modes
+    graph, is_large = collapse.graph, collapse.has_many_modes or settings.checks == "joint"
     sampler = cache(lambda keeps_all: CollapsedSampler(collapse, settings, keeps_all))
     first = sampler(not is_large)
 
+    def pooled(work: float) -> Answer:
+        budget = int(np.clip(work / sampler(True).work, _FEWEST_TRIAL_SWEEPS, driver.MOST_SWEEPS))
+        return driver.sample(graph, sampler(True), request, replace(settings, max_sweeps=settings.max_sweeps or budget))
+
+    def one_mode() -> Answer:
+        """Classes that keep changing hold no chain fast, and a short run would give only a rough idea of them."""
+        mode = sample_one_mode(sampler(False), request, settings)
+        may_pool = not collapse.tokens and settings.checks == "auto" and first.work < _MOST_POOLED_WORK
+        if not (may_pool and mode.turnover > _LOOSE):
+            return mode
+        answer = pooled(_PATIENT_WORK)
+        return mode if answer.faults and not settings.draws else answer
+
     def run() -> Answer:
         if is_large:
-            return sample_one_mode(first, request, settings)
+            return one_mode()
         if settings.draws or not collapse.is_mixture:
             return driver.sample(graph, first, request, settings)
-        budget = int(np.clip(_TRIAL_WORK / first.work, _FEWEST_TRIAL_SWEEPS, driver.MOST_SWEEPS))
-        answer = driver.sample(graph, first, request, replace(settings, max_sweeps=settings.max_sweeps or budget))
+        answer = pooled(_TRIAL_WORK)
         has_modes = answer.faults and all(fault.kind in ("apart", "slow", "divergent") for fault in answer.faults)
-        return sample_one_mode(sampler(False), request, settings) if has_modes and not settings.max_sweeps else answer
+        return one_mode() if has_modes and not settings.max_sweeps else answer
 
     lines = lines_of(graph, first)
-    for words in (tokens.words for tokens in collapse.tokens if not tokens.words.node):
-        if not Unknowns(graph).is_known(words.cell) and (cells := graph.store.count(words.axes)) > _SLOW_CELLS:
-            lines.append(f"each sweep moves the {cells:,} cells of uncollapsed topics; `variational` would be quicker")
-    if is_large:
+    if (cells := collapse.moving_topic_cells) > _SLOW_CELLS:
+        lines.append(f"each sweep moves the {cells:,} cells of uncollapsed topics; `variational` would be quicker")
+    if collapse.has_many_modes:
         lines.append("its chains will find different modes, so the best one is reported")
+    elif is_large:
+        lines.append("it is judged by the log joint, and the best chain is reported")
     elif collapse.is_mixture:
         lines.append("if its chains stay in different modes, the best one is reported")
     return Plan(run, cost_of(first, settings), lambda: lines)
