@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -99,6 +99,13 @@ class Sampler:
     def refuse_impossible(self, graph: FactorGraph, chain: Chain) -> None:
         """When a step has found nothing to draw: raise, if the evidence is to blame."""
 
+    def held_by(self, chain: Chain) -> list[Any]:
+        """What the chain holds beside its state, as plain arrays."""
+        return []
+
+    def hand_to(self, chain: Chain, held: list[Any]) -> None:
+        """The reverse of `held_by`, once the chain has its state."""
+
     @cached_property
     def stronger(self) -> Sampler | None:
         """One that costs more to prepare, for when this one fails its checks."""
@@ -130,6 +137,17 @@ class Chain:
         self.record = np.zeros(frame.CHAIN_FIELDS + _PADDING, dtype=np.int64)
         arrays = self.state, environment.table, self._rng, self._scratch, self.memory
         self.record[: frame.PLANE + 1] = [*(array.ctypes.data for array in arrays), sampler.layout.plane]
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that decides its later draws, good in any process. The arrays are its own, not copies."""
+        counters, held = self.record[frame.ADAPTING : frame.CHAIN_FIELDS], self.sampler.held_by(self)
+        return {"state": self.state, "memory": self.memory, "rng": self._rng, "counters": counters, "held": held}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """In place, since records and tuners point into its arrays."""
+        self.state[:], self.memory[:], self._rng[:] = snapshot["state"], snapshot["memory"], snapshot["rng"]
+        self.record[frame.ADAPTING : frame.CHAIN_FIELDS] = snapshot["counters"]
+        self.sampler.hand_to(self, snapshot["held"])
 
     def beside(self, sampler: Sampler, rng: np.random.Generator, shares_state: bool = True) -> Chain:
         """A chain of a sampler with no generated code."""
