@@ -170,7 +170,10 @@ class Marginal:
     def diagnostics(self) -> Diagnostics:
         from ppl.results.diagnostics import diagnose
 
-        return self.estimates.diagnostics or diagnose(self._draws)
+        if self.estimates.diagnostics or self.estimates.chain is None:
+            return self.estimates.diagnostics or diagnose(self._draws)
+        draws = self._draws
+        return diagnose(of_chain(draws, self.estimates.chain))._replace(r_hat=diagnose(draws).r_hat)
 
     @property
     def ess_bulk(self) -> Any:

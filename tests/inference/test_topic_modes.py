@@ -82,6 +82,7 @@ def test_set_draws_come_from_every_chain_and_summaries_from_one(targets, tmp_pat
     best, phi = posterior.modes.reported, posterior["phi"]
     assert phi.draws.shape == (3, 40, 4, 60) and posterior.collapsed_log_joint.shape == (3, 40)
     assert np.abs(phi.draws.mean(axis=1) - phi.mean).max() < 0.03
+    assert "labels aligned" in str(posterior) and np.median(phi.mcse / phi.draws[best].std(axis=0)) > 0.75 / 40**0.5
     posterior.save(tmp_path / "run.ppl")
     for each in (posterior, ppl.reopen(tmp_path / "run.ppl")):
         first = each["z"].draws[0]

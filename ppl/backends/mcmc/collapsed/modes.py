@@ -208,24 +208,26 @@ class ModeRun(Run):
                 found |= dict.fromkeys(names, Matches.of(rows, best))
         return found
 
-    def _align(self, draws: dict[int, list[Draw]], matches: dict[str, Matches]) -> None:
-        """Where labels are exchangeable, each chain's take the names of their matches in the reported one."""
+    def _align(self, draws: dict[int, list[Draw]], matches: dict[str, Matches]) -> bool:
+        """Each chain's labels take the names of their matches in the reported one, if they are exchangeable."""
+        is_aligned = False
         for symmetry in exchangeable_labels(self.graph, is_pruned=True):
             for match in [matches[node.name] for node in symmetry.valued if node.name in matches][:1]:
+                is_aligned = True
                 for at, own in draws.items():
                     for draw in own:
                         rename(self.graph, symmetry, draw, match.labels[at])
+        return is_aligned
 
     def answer(self, best: int, draws: dict[int, list[Draw]], heights: Numbers, faults: list[Fault]) -> ModeAnswer:
         matches, log_joints = self._matches(best), np.array([noted[0] for noted in self._noted]).T
         modes = Modes(best, np.array(self._times), log_joints, {name: each.stability for name, each in matches.items()})
-        if len(draws) > 1:
-            self._align(draws, matches)
+        labels = "aligned" if len(draws) > 1 and self._align(draws, matches) else "as it found them"
         flat, seed = [draw for own in draws.values() for draw in own], int(self.rng.integers(1 << 62))
         answer = ModeAnswer(self.sampler.collapse, flat, modes, seed, len(draws))
         chains = "1 chain" if len(self.chains) == 1 else f"the best of {len(self.chains)} chains"
         answer.note = f"one mode, from {chains}: {counted(len(draws[best]), 'draw')}"
         answer.note += f" from {counted(self.swept, 'sweep')}, judged by the log joint{modes.note}"
-        answer.note += f"; `draws` has every chain, and chain {best} is reported" * (len(draws) > 1)
+        answer.note += f"; chain {best} is reported, and `draws` has each, its labels {labels}" * (len(draws) > 1)
         answer.faults, answer.sweeps, answer.sample_stats = faults, self.swept, {LOG_JOINT: heights}
         return answer
