@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -289,6 +290,13 @@ class CollapsedSampler(GeneratedSampler):
         for sweep in self.sweeps:
             sweep.write_labels(chain, found)
         return found
+
+    def held_by(self, chain: Chain) -> list[Any]:
+        return [sweep.held_by(chain) for sweep in self.sweeps]
+
+    def hand_to(self, chain: Chain, held: list[Any]) -> None:
+        for sweep, own in zip(self.sweeps, held, strict=True):
+            sweep.hand_to(chain, *own)
 
     def refuse_impossible(self, graph: FactorGraph, chain: Chain) -> None:
         if (token := -int(chain.record[frame.FAULT]) - 1) >= 0:

@@ -149,9 +149,20 @@ class Sweep:
         )
         if self.tokens.choice:
             record[r.TEXTS], arrays = runs.starts.size - 1, arrays | self._choices()
+        self._attach(chain, record, arrays)
+
+    def _attach(self, chain: Chain, record: Numbers, arrays: dict[int, Numbers]) -> None:
         chain.held[self] = Held(record, {})
-        chain.state.view(np.int64)[offsets[self.handle]] = record.ctypes.data
+        chain.state.view(np.int64)[self.layout.offsets[self.handle]] = record.ctypes.data
         self._hold(chain, arrays)
+
+    def held_by(self, chain: Chain) -> tuple[Numbers, list[int], list[Numbers]]:
+        record, arrays = chain.held[self]
+        return record, list(arrays), list(arrays.values())
+
+    def hand_to(self, chain: Chain, record: Numbers, fields: list[int], arrays: list[Numbers]) -> None:
+        copies = [self._filled(array) if array.dtype == self.real else array.copy() for array in arrays]
+        self._attach(chain, record.copy(), dict(zip(fields, copies)))
 
     def explore(self, chain: Chain) -> None:
         """Finds topics as if both tables were collapsed, and all groups were one. They must then be loaded again."""
