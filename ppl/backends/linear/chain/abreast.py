@@ -43,7 +43,7 @@ def fill_means(
     columns = {pick: column for column, pick in enumerate(shape[s.PICKS :].tolist())}
     sources = [columns[pick] for pick in shape[s.PICKS : s.PICKS + slots].tolist()]
     fixed = steps, back is None, shape, np.array([*sources, min([*sources, slots])]), *(back or forth), *forth
-    room = aligned_zeros((steps * _given(shape) + stride) * ABREAST)
+    room = aligned_zeros((steps * (_given(shape) + 1) + stride) * ABREAST)
     chunk, squares = steps * ABREAST * max(1, _CHUNK_OPERATIONS // (room.size * stride)), 0.0
     for first in range(0, len(inputs), chunk):
         own = inputs[first : first + chunk]

@@ -7,7 +7,7 @@ from ppl.backends.linear.chain.kernels.dense import LANES, fill_zeros, padded
 from ppl.backends.linear.chain.kernels.sweep import MAP
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, helper, shifted
-from ppl.native.simd import load, store, total, zeros
+from ppl.native.simd import load, prefetch, store, total, zeros
 
 # Each number of a step is a row with a cell for each of so many series.
 ABREAST = 2 * LANES
@@ -43,6 +43,15 @@ def _copy_row(rows: Doubles, row: int, others: Doubles, other: int) -> None:
     store(rows, row * ABREAST + LANES, high)
 
 
+@helper
+def _columns_used(matrix: Doubles, least: int, columns: int, length: int) -> int:
+    """Without the last ones that are all zeros, as most of those for the rows left over are."""
+    for i in range(length):
+        for column in range(least, columns):
+            least = column + 1 if matrix[i * padded(columns) + column] != 0 else least
+    return least
+
+
 @Kernel
 def abreast(
     count: int,
@@ -65,7 +74,8 @@ def abreast(
     fresh, slots, known, outputs = shape[s.FRESH], shape[s.SLOTS], shape[s.INPUTS], shape[s.OUTPUTS]
     length, backs, skipped = known + slots + fresh * (not is_filtered), slots + fresh + shape[s.LEFT], sources[slots]
     none, size = zeros(room, LANES), length * ABREAST
-    results, squares, faults = shifted(room, steps * size), none, none
+    widths, results, squares, faults = room, shifted(room, padded(steps) + steps * size), none, none
+    room = shifted(room, padded(steps))
     for first in range(0, count, ABREAST):
         used = min(ABREAST, count - first)
         for step in range(steps):
@@ -85,10 +95,12 @@ def abreast(
             given, matrix = shifted(room, step * size), shifted(back_pool, int(back_pool[back_records[step] + MAP]))
             for k in range(slots):
                 _copy_row(given, known + k, results, k)
-            _apply(matrix, padded(backs), backs, given, known + slots, results)
+            if first == 0:
+                widths[step] = _columns_used(matrix, slots + fresh, backs, known + slots)
+            _apply(matrix, padded(backs), int(widths[step]), given, known + slots, results)
             for k in range(slots, slots + fresh):
                 _copy_row(given, known + k, results, k)
-            for at in range((slots + fresh) * ABREAST, backs * ABREAST, 2 * LANES):
+            for at in range((slots + fresh) * ABREAST, int(widths[step]) * ABREAST, ABREAST):
                 low, high = load(results, at, none), load(results, at + LANES, none)
                 squares = squares + (low * low + high * high)
         fill_zeros(results, (slots + outputs) * ABREAST)
@@ -96,6 +108,10 @@ def abreast(
             given, matrix = shifted(room, step * size), shifted(pool, int(pool[records[step] + MAP]) + skipped)
             for k in range(slots):
                 _copy_row(given, known + k, results, sources[k])
+            # So many streams are more than the processor follows by itself.
+            for at in range(-step * outputs % LANES, outputs, LANES):
+                for lane in range(used):
+                    prefetch(means, ((first + lane) * steps + step) * outputs + at + 3 * LANES)
             gap, own = padded(slots + outputs), shifted(results, skipped * ABREAST)
             _apply(matrix, gap, slots + outputs - skipped, given, length, own)
             for k in range(outputs):

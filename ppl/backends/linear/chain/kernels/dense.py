@@ -84,7 +84,7 @@ def combine(row: Doubles, weights: Doubles, count: int, rows: Doubles, stride: i
 
 
 @helper
-def _add(work: Doubles, at: int, vector: Vector, weight: float) -> None:
+def add(work: Doubles, at: int, vector: Vector, weight: float) -> None:
     store(work, at, load(work, at, vector) + vector * weight)
 
 
@@ -120,8 +120,8 @@ def _reflect(
         a, b = (a - first * norm) * scale, (b - second * norm) * scale
         for i in range(count):
             weight, cell = entries[i], rows[i] + at
-            _add(work, cell, a, weight)
-            _add(work, cell + LANES, b, weight)
+            add(work, cell, a, weight)
+            add(work, cell + LANES, b, weight)
         store(top, at, first + a * head)
         store(top, at + LANES, second + b * head)
         at += 2 * LANES

@@ -18,7 +18,9 @@ import math
 from typing import NamedTuple
 
 from ppl.backends.linear.chain.kernels.dense import (
+    LANES,
     ROUNDING,
+    add,
     combine,
     copy_scaled,
     fill_zeros,
@@ -27,6 +29,7 @@ from ppl.backends.linear.chain.kernels.dense import (
     triangulate,
 )
 from ppl.native.pointers import Doubles, Ints, helper, shifted
+from ppl.native.simd import load_first, zeros
 
 # The fields of `shape`. From `PICKS`, it lists the column of each slot of the next step, then of each output.
 FRESH, SLOTS, INPUTS, DERIVED, ROWS, LEFT, OUTPUTS, HAS_FLAT, READS_SLOTS, STRIDE, HEIGHT, PICKS = range(12)
@@ -128,8 +131,8 @@ def step_backwards(step: Step) -> tuple[int, float]:
                 combine(
                     room, shifted(row, columns), derived, shifted(template, shape[ROWS] * columns), columns, columns
                 )
-                for j in range(columns):
-                    row[j] += room[j]
+                for j in range(0, columns, LANES):
+                    add(row, j, load_first(room, j, columns - j, zeros(room, LANES)), 1.0)
             if width > 1:
                 fill_zeros(shifted(row, columns), slots)
                 row[columns + i] = 1.0
@@ -210,16 +213,17 @@ def _finish(step: Step, table: Doubles, proper: int, sources: int, roots: int) -
     for k in range(outputs):
         row = shifted(table, shape[PICKS + slots + k] * stride)
         square = sum_of_squares(row, proper)
-        for source in range(proper, sources):
-            square = math.inf if row[source] != 0 else square
-        body[k] = math.sqrt(square)
+        source = proper
+        while source < sources and row[source] == 0:
+            source += 1
+        body[k] = math.sqrt(square) if source == sources else math.inf
     # For the slots as they came, and then for the outputs. Flat sources are in the second half.
     for k in range(slots + outputs if roots else 0):
         row = shifted(table, (shape[FRESH] + k if k < slots else shape[PICKS + k]) * stride)
         root = shifted(body, outputs + k * roots)
         fill_zeros(root, roots)
-        for source in range(sources):
-            root[source if source < proper else source - proper + roots // 2] = row[source]
+        _gather(row, 0, 0, proper, 1.0, root, 1)
+        _gather(row, 0, proper, sources - proper, 1.0, shifted(root, roots // 2), 1)
     return int(outputs + roots * (slots + outputs))
 
 
