@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ppl.data import limits
 from ppl.data.columns import Coded, Column, Columns, code_type, objects, unread
 from ppl.data.entries import as_cells
 from ppl.data.headers import Wanted
@@ -24,7 +25,11 @@ def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
     from pyarrow.parquet import ParquetFile
 
     try:
-        table = ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        about = ParquetFile(pa.BufferReader(content)).metadata
+        if _unpacked_size(about) > (most := limits.allowance(len(content), limits.MOST_ARRAYS)):
+            raise limits.unpacks_too_far(name, most, "save only the rows and columns that the model reads")
+        file = ParquetFile(pa.BufferReader(content), metadata=about, read_dictionary=_coded_columns(about))
+        table = file.read(use_threads=False)
         named = list(zip(table.column_names, table.columns))
         columns = [(title, column_of(chunks) if wanted.reads(title) else unread(len(table))) for title, chunks in named]
     except (pa.ArrowException, OSError) as error:
@@ -34,6 +39,30 @@ def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
     for _, chunks in named if is_blank.any() else ():
         is_blank &= numbers_of(chunks.is_null().cast(pa.uint8()).chunks, pa.uint8(), 0) > 0
     return Columns(name, columns, np.arange(1, len(table) + 1), blank_rows=np.flatnonzero(is_blank) + 1)
+
+
+def _chunks(about: Any, column: int) -> list[Any]:
+    return [about.row_group(group).column(column) for group in range(about.num_row_groups)]
+
+
+def _unpacked_size(about: Any) -> int:
+    """A run of equal values takes next to no room in the file, even before compression."""
+    return sum(
+        max(chunk.total_uncompressed_size, chunk.num_values * max(WORD_BYTES, about.schema.column(at).length))
+        for at in range(about.num_columns)
+        for chunk in _chunks(about, at)
+    )
+
+
+def _coded_columns(about: Any) -> list[str]:
+    """Text that the file lists once is kept once, and not copied for each row."""
+    return [
+        column.path
+        for at, column in enumerate(about.schema)
+        if column.logical_type.type == "STRING"
+        and column.path == column.name
+        and not any("DELTA" in encoding for chunk in _chunks(about, at) for encoding in chunk.encodings)
+    ]
 
 
 def column_of(chunks: Any, is_fresh: bool = False) -> Column:

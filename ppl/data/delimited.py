@@ -18,6 +18,7 @@ import numpy as np
 from ppl.data.cells import GAP_SPELLINGS
 from ppl.data.columns import Coded, Column, Columns, objects, unread
 from ppl.data.headers import ROWS_BEFORE_HEADER, Form, Wanted, header_among, stated_header
+from ppl.data.limits import MOST_CELLS, check_empty_cells
 from ppl.data.totals import LAST_ROWS, TOTAL, refuse_total
 from ppl.errors import DataError, counted
 from ppl.ir.operations import Numbers
@@ -51,6 +52,10 @@ def read_delimited(content: bytes, name: str, wanted: Wanted, form: Form, allows
     # A cell may be a whole document.
     csv.field_size_limit(max(csv.field_size_limit(), min(len(content), 2**31 - 1)))
     layout = _layout(content, name, wanted, form, allows_spaces)
+    # A cell that is written takes a byte at least, but an empty line stands for a whole row.
+    if len(content) * len(layout.header) > MOST_CELLS:
+        lines = max((_count_lines(content, end) for end in "\r\n" if ord(end) in content), default=0)
+        check_empty_cells(name, lines * len(layout.header) - len(content))
     table = _read_long(content, name, layout, wanted, form) if len(content) > _LONG_FILE else None
     if table is None:
         table = _read_records(content, name, layout)
@@ -202,9 +207,9 @@ def _read_long(content: bytes, name: str, layout: _Layout, wanted: Wanted, form:
     return table._replace(uses_decimal_comma=_uses_decimal_comma(table, layout, wanted, form))
 
 
-def _count_lines(content: bytes) -> int:
+def _count_lines(content: bytes, end: str = "\n") -> int:
     blocks = np.array_split(np.frombuffer(content, np.uint8), len(content) // _BLOCK_BYTES + 1)
-    return sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks)
+    return sum(int(np.count_nonzero(block == ord(end))) for block in blocks)
 
 
 def _has_plain_quotes(content: bytes, separator: str) -> bool:

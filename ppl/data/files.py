@@ -10,17 +10,17 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 
-from ppl.data import fasta
+from ppl.data import fasta, limits
 from ppl.data.columns import Columns, objects
 from ppl.data.columns import Table as Table
 from ppl.data.delimited import read_delimited
 from ppl.data.headers import Form, Wanted
-from ppl.errors import DataError, Error, did_you_mean
-from ppl.saving import MOST_UNZIPPED, is_zipped
+from ppl.errors import DataError, Error, ModelError, did_you_mean
+from ppl.saving import is_zipped
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
 # Besides UTF-8, these are what spreadsheets save. One code page cannot safely be told from another.
@@ -33,18 +33,25 @@ def extension(path: Path) -> str:
 
 
 def read_bytes(path: Path, fault: type[Error] = DataError) -> bytes:
+    """`fault` is `ModelError` for the file of a model."""
+    most = limits.MOST_MODEL_BYTES if fault is ModelError else limits.MOST_DATA_BYTES
     try:
-        if not is_zipped(path):
-            return path.read_bytes()
-        with gzip.open(path) as stream:
-            content = stream.read(MOST_UNZIPPED + 1)
+        size, content = path.stat().st_size, None
+        if size <= most and is_zipped(path):
+            most = limits.allowance(size, limits.MOST_TEXT, most)
+            with gzip.open(path) as unzipped:
+                if (content := limits.read_at_most(cast(IO[bytes], unzipped), most)) is None:
+                    raise limits.unpacks_too_far(path, most, "unzip it first", fault)
+        elif size <= most:
+            with path.open("rb") as stream:
+                content = stream.read() if path.is_file() else limits.read_at_most(stream, most)
     except FileNotFoundError as error:
         nearby = [other.name for other in path.parent.glob("*") if other.suffix == path.suffix]
         raise fault(f"cannot read {path}: {error.strerror}", help=did_you_mean(path.name, nearby)) from None
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise fault(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(content) > MOST_UNZIPPED:
-        raise fault(f"{path} unzips to over {MOST_UNZIPPED >> 20} MiB, which is the limit", help="unzip it first")
+    if content is None:
+        raise limits.too_large(path, most, fault)
     return content
 
 
@@ -98,8 +105,12 @@ def read_columns(path: Path, wanted: Wanted, form: Form) -> Columns | dict[str, 
         return read_parquet(read_bytes(path), name, wanted)
     if suffix in (".npy", ".npz") and not is_zipped(path):
         try:
-            loaded = np.load(path, allow_pickle=False)
-            return {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            with path.open("rb") as stream:
+                limits.check_arrays(stream, path)
+                loaded = np.load(stream, allow_pickle=False)
+                return {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        except Error:
+            raise
         except Exception as error:
             raise DataError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     cure = "use .csv, .tsv, .json, .xlsx, .parquet, .fasta, .npy or .npz"
@@ -108,6 +119,7 @@ def read_columns(path: Path, wanted: Wanted, form: Form) -> Columns | dict[str, 
 
 def table_of_records(name: str, records: Sequence[Mapping[str, Any]]) -> Table:
     headers = dict.fromkeys(key for record in records for key in record)
+    limits.check_empty_cells(name, len(headers) * len(records) - sum(map(len, records)))
     columns = [(header, objects([record.get(header) for record in records])) for header in headers]
     return Table(name, columns, np.arange(1, len(records) + 1))
 
@@ -127,6 +139,8 @@ def _read_json(path: Path, text: str, has_lines: bool) -> Columns | dict[str, An
         content = json.loads(text, object_pairs_hook=no_repeats)
     except json.JSONDecodeError as error:
         raise DataError(f"{path}:{error.lineno}:{error.colno}: this is not JSON: {error.msg}") from None
+    except RecursionError:
+        raise DataError(f"{path} is nested too deeply") from None
     except ValueError:
         raise DataError(f"{path} has a number with too many digits") from None
     if isinstance(content, list) and content and all(isinstance(record, dict) for record in content):

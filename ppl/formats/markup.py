@@ -10,6 +10,7 @@ from xml.parsers import expat
 from ppl.errors import ModelError, Source, Span
 
 _DECLARATION = re.compile(r"\A\s*+<\?xml\s[^>]*+>")
+_DEEPEST = 1000
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\t": "&#9;"})
 
 
@@ -61,6 +62,8 @@ def root_of(source: Source) -> Element:
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         element = Element(tag.lower(), {name.lower(): value for name, value in attributes.items()}, here(len(tag) + 1))
+        if len(path) > _DEEPEST:
+            raise ModelError(f"elements are nested over {_DEEPEST:,} deep, which is the limit", element.span)
         path[-1].children.append(element)
         path.append(element)
 
@@ -68,6 +71,8 @@ def root_of(source: Source) -> Element:
         raise ModelError(f"the XML entity `{name}` is not supported", here(), "write its text in its place")
 
     parser.buffer_text = True
+    # A default for an attribute would be copied into every element, much as an entity is.
+    parser.specified_attributes = True
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: path.pop()
     parser.CharacterDataHandler = lambda piece: path[-1].pieces.append(piece)

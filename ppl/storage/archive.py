@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data import limits
 from ppl.data.files import read_bytes
 from ppl.errors import DataError
 from ppl.ir.operations import Numbers
@@ -20,7 +21,6 @@ from ppl.saving import write_whole
 
 FORMAT, VERSION = "ppl-result", 1
 _DOCUMENT = "result.json"
-_MOST_BYTES = 16 << 30
 # A fixed date, so that equal results make equal files.
 _DATE = (1980, 1, 1, 0, 0, 0)
 
@@ -58,10 +58,15 @@ def _shrinks(array: Numbers) -> bool:
 
 def read_archive(path: Path) -> dict[str, Any]:
     """Damage shows as whatever error it leads to."""
-    with zipfile.ZipFile(io.BytesIO(read_bytes(path))) as archive:
-        if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
-            raise DataError(f"{path} unzips to over {_MOST_BYTES >> 30} GiB, which is the limit")
-        text, arrays = archive.read(_DOCUMENT), dict[str, Numbers]()
+    content = read_bytes(path)
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        # Draws that never change shrink a thousandfold, so the arrays are not held to the size of the file.
+        limits.check_zip(archive, path, limits.MOST_DATA_BYTES)
+        size = archive.getinfo(_DOCUMENT).file_size
+        if size > (most := limits.allowance(len(content), limits.MOST_TEXT)):
+            raise limits.unpacks_too_far(path, most, None)
+        with archive.open(_DOCUMENT) as document:
+            text, arrays = document.read(size), dict[str, Numbers]()
         head = json.loads(text)
         if head["format"] != FORMAT:
             raise ValueError("it is of another format")

@@ -8,6 +8,7 @@ from lark import Token
 from ppl.errors import ModelError, Source, Span
 
 STATEMENTS = ("domain", "data", "param", "node", "let", "factor", "plate", "observe", "query")
+_DEEPEST = 10_000
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 LINE_GOES_ON_AFTER = {*",+-*/%@^<=~:|{", "==", "!=", "<=", ">=", "->", "..", "and", "or", "xor", "not"}
 LINE_GOES_ON_AFTER |= {"if", "then", "else", "in"}
@@ -47,6 +48,9 @@ def _join_lines(tokens: Iterable[Token], source: Source) -> list[Token]:
             kept.pop()
         if text in _CLOSERS:
             brackets.append(token)
+            if len(brackets) > _DEEPEST:
+                message = f"brackets are nested over {_DEEPEST:,} deep, which is the limit"
+                raise ModelError(message, token_span(source, token))
         elif text in (")", "]", "}"):
             if not brackets:
                 raise ModelError(f"this `{text}` closes nothing", token_span(source, token), "remove it")

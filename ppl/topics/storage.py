@@ -17,6 +17,7 @@ from ppl.data.corpora.corpus import Corpus
 from ppl.data.corpora.words import Tokeniser
 from ppl.data.entries import is_nested
 from ppl.data.files import extension, read_bytes
+from ppl.data.limits import check_arrays
 from ppl.errors import DataError, Error, within_limits
 from ppl.model import parse
 from ppl.saving import write_whole
@@ -79,6 +80,7 @@ def load(path: str | os.PathLike[str]) -> Topics:
     """What `Topics.save` wrote."""
     stream = io.BytesIO(read_bytes(checked_path(path)))
     try:
+        check_arrays(stream, Path(path))
         arrays = dict(np.load(stream, allow_pickle=False))
         about = json.loads(arrays["about"].tobytes())
         if about["version"] != _VERSION:

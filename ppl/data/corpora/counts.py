@@ -16,6 +16,7 @@ from ppl.data.cells import composed
 from ppl.data.corpora.words import Numbered
 from ppl.data.entries import is_nested
 from ppl.data.files import extension, read_bytes, read_utf8
+from ppl.data.limits import check_arrays
 from ppl.errors import DataError, Intractable, counted
 from ppl.ir.evaluate import MOST_POINTS
 from ppl.ir.labels import show_literal
@@ -95,7 +96,10 @@ def read_matrix(path: Path) -> Any:
 
     stream = io.BytesIO(read_bytes(path))
     try:
+        check_arrays(stream, path)
         return scipy_io.mmread(stream) if extension(path) == ".mtx" else sparse.load_npz(stream)
+    except DataError:
+        raise
     except Exception as error:
         raise DataError(f"cannot read {path} as a sparse matrix: {error}") from None
 
