@@ -1,6 +1,7 @@
 """Functions of whole matrices, for the reference evaluator. Each gives NaN for a matrix that it does not suit."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,17 +10,18 @@ from ppl.ir.operations import Numbers
 SYMMETRY_TOLERANCE = 1e-8
 
 
-def _cholesky(matrix: Numbers) -> Numbers:
-    scale = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
-    if not np.all(np.abs(matrix - matrix.T) <= SYMMETRY_TOLERANCE * scale):
+def _cholesky(matrices: Numbers) -> Numbers:
+    diagonals = matrices.diagonal(axis1=-2, axis2=-1)
+    scale = np.sqrt(np.abs(diagonals[..., None] * diagonals[..., None, :]))
+    if not np.all(np.abs(matrices - matrices.swapaxes(-2, -1)) <= SYMMETRY_TOLERANCE * scale):
         raise np.linalg.LinAlgError
-    return np.linalg.cholesky(matrix)
+    return np.linalg.cholesky(matrices)
 
 
-def _lower_inverse(matrix: Numbers) -> Numbers:
-    if np.triu(matrix, 1).any() or not np.all(matrix.diagonal() > 0):
+def _lower_inverse(matrices: Numbers) -> Numbers:
+    if np.triu(matrices, 1).any() or not np.all(matrices.diagonal(axis1=-2, axis2=-1) > 0):
         raise np.linalg.LinAlgError
-    return np.tril(np.linalg.inv(matrix))
+    return np.tril(np.linalg.inv(matrices))
 
 
 def _stationary(matrix: Numbers) -> Numbers:
@@ -42,6 +44,10 @@ MATRIX_FUNCTIONS: dict[str, Callable[[Numbers], Numbers]] = {
 def apply_to_matrices(function: str, values: Numbers, order: int) -> Numbers:
     """`values` holds square matrices of this order, end to end."""
     matrices = values.reshape(-1, order, order) if order else values.reshape(0, 0, 0)
+    if MATRIX_FUNCTIONS[function] is not _stationary:
+        # These take all at once, unless one does not suit.
+        with suppress(np.linalg.LinAlgError):
+            return MATRIX_FUNCTIONS[function](matrices).reshape(values.shape)
     results = np.full(matrices.shape, np.nan)
     for matrix, result in zip(matrices, results):
         try:
