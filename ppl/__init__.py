@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ppl.garbage import count_as_old, without_collection
 
 with without_collection():
+    from ppl.data.partitions import partitions
     from ppl.data.reading import read
     from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
     from ppl.model import Model, load, parse
@@ -41,6 +42,7 @@ __all__ = [
     "learn_structure",
     "load",
     "parse",
+    "partitions",
     "plot",
     "read",
     "reopen",

@@ -105,7 +105,7 @@ class Model:
     ) -> Posterior:
         """The posterior given `data`, interventions and soft evidence."""
         shared = {"do": do, "likelihood": likelihood, "method": method, "seed": seed, "threads": threads}
-        question = Question(self.compilations, Call.of(data, shared | options))
+        question = Question(self.compilations, Call.of(data, shared | options, takes_executor=True))
         return question.infer(question.targets(targets))
 
     @within_limits
@@ -113,7 +113,9 @@ class Model:
         """A float for an event, and otherwise a distribution. The options are those of `infer`."""
         if not isinstance(text, str):
             raise ModelError('a query is text, such as "P(x | y = 1)"')
-        return queries.answer(self.compilations, parse_query(text), Call.of(data, options), insist=True).value
+        return queries.answer(
+            self.compilations, parse_query(text), Call.of(data, options, takes_executor=True), insist=True
+        ).value
 
     @within_limits
     def map(self, data: Any = None, targets: Targets = None, **options: Any) -> Assignment:
@@ -148,7 +150,9 @@ class Model:
         """A posterior for each row of a table of independent cases. The options are those of `infer`."""
         from ppl.questions.prediction import predict
 
-        return predict(self.compilations, table, targets, Call.of(options.pop("data", None), options))
+        return predict(
+            self.compilations, table, targets, Call.of(options.pop("data", None), options, takes_executor=True)
+        )
 
     @within_limits
     def forecast(
@@ -171,7 +175,7 @@ class Model:
         """The `param`s that make the data most probable, with the nodes that it leaves open summed out."""
         from ppl.learning.fitting import fit
 
-        return fit(self.compilations, Call.of(data, {"seed": seed, **options}), self.rewritten)
+        return fit(self.compilations, Call.of(data, {"seed": seed, **options}, takes_executor=True), self.rewritten)
 
     @within_limits
     def score(self, data: Any, **options: Any) -> Score:

@@ -17,8 +17,10 @@ from ppl.cli import commands, inputs, plots, predict, verbs
 from ppl.cli.bar import progress_bar
 from ppl.cli.verbs import repl
 from ppl.errors import within_limits
+from ppl.workers import connected
 
 _INTERRUPTED = 130
+_WITH_SCHEDULER = ("run", "predict", "fit", "learn")
 _WITH_FILES = ("run", "check", "explain", "map", "simulate")
 
 
@@ -99,7 +101,9 @@ def _parsers(chosen: str) -> tuple[argparse.ArgumentParser, dict[str, argparse.A
             _add_propagation_options(one)
     for name in filter(others.__contains__, names):
         import_module(f"{verbs.__name__}.{name}").add_command(chooser)
-    for one in chooser.choices.values():
+    for name, one in chooser.choices.items():
+        if name in _WITH_SCHEDULER:
+            one.add_argument("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
         if one.get_default("data") is not None:
             inputs.add_reading_options(one)
     return parser, chooser.choices
@@ -166,7 +170,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     status = 0
     try:
         commands.check_out(options)
-        with progress_bar(sys.stderr):
+        with connected(getattr(options, "scheduler", None)) as options.executor, progress_bar(sys.stderr):
             status = within_limits(options.command)(options) or 0
         sys.stdout.flush()
     except ppl.Error as error:

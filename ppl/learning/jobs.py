@@ -31,7 +31,7 @@ _MOST_WEIGHT = 1e100
 
 def job_of(compilations: Compilations, call: Call, weights: Any = None) -> Job:
     program, header = compilations.plain.program, weights if isinstance(weights, str) else None
-    sources = _unstacked(_sources(call.data, program, header), program)
+    sources = _unstacked(sources_of(call.data, program, header), program)
     tables = [source for source in sources if _holds_cases(source, program)]
     rest = [
         each.select() if isinstance(each, Columns) else each for each in sources if all(each is not t for t in tables)
@@ -48,12 +48,12 @@ def job_of(compilations: Compilations, call: Call, weights: Any = None) -> Job:
     )
 
 
-def _sources(data: Any, program: Program, weights: str | None) -> list[Any]:
+def sources_of(data: Any, program: Program, weights: str | None) -> list[Any]:
     """In one flat list, with each file read."""
     if isinstance(data, list | tuple) and not isinstance(data, Table | Columns):
         if len(data) > 1 and all(type(row) is dict for row in data) and data[0].keys() & data[1].keys():
             return [dict(table_of_records("the table", data).columns)]
-        return [source for part in data for source in _sources(part, program, weights)]
+        return [source for part in data for source in sources_of(part, program, weights)]
     if is_unread(data):
         return opened_compact(data, program, weights)
     return (

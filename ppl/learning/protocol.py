@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ppl.data.store import Store
 from ppl.ir import tree
 from ppl.ir.operations import Numbers
 from ppl.questions.asking import Call, Compilations
+from ppl.workers import Shards
 
 # The flat values of each parameter, by name.
 Values = dict[str, Numbers]
@@ -32,6 +33,8 @@ class Job:
     cases: Cases | None = None
     # One for each case.
     weights: Numbers | None = None
+    # Of the log prior, if the data is one shard among several.
+    prior_share: float = 1
 
 
 class Limits(NamedTuple):
@@ -58,6 +61,10 @@ class Run(NamedTuple):
     notes: Sequence[str] = ()
     # Whether it was heading for an infinite likelihood, and so must lose to any run that was not.
     has_collapsed: bool = False
+
+
+# Runs from each start, within its limits.
+Runner = Callable[[Sequence[tuple[Values, Limits]]], list[Run]]
 
 
 class Estimator(ABC):
@@ -89,6 +96,18 @@ class Estimator(ABC):
     @abstractmethod
     def run(self, start: Values, limits: Limits) -> Run:
         """`em.strides.stride_on` does this, given a function that takes one step."""
+
+    def form(self) -> Any:
+        """Equal for estimators whose statistics can be added up; None if it cannot work in shards."""
+        return None
+
+    def as_shard(self) -> Any:
+        """What a worker keeps of it."""
+        return self
+
+    def over(self, shards: Shards) -> Estimator:
+        """One whose runs take their statistics from these shards, and not from its own data."""
+        raise NotImplementedError
 
     def statements(self, values: Values) -> tuple[tree.Statement, ...] | None:
         """The model with these numbers in it, if there is more to that than new values for its `param`s."""

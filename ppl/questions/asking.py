@@ -23,6 +23,7 @@ from ppl.factors.rebinding import bound_again
 from ppl.ir import tree
 from ppl.questions.scope import Compiled, Scope
 from ppl.results.posterior import Answer, Assignment, Posterior, Quantity
+from ppl.workers import Workers, workers_of
 
 _FAULTS_SHOWN = 6
 # Of the exact methods.
@@ -62,6 +63,7 @@ class Call:
     ignore_unknown: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     conditions: tuple[tree.Expr, ...] = ()
+    workers: Workers | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("seed", 0), ("threads", 1)):
@@ -75,10 +77,14 @@ class Call:
             raise ModelError(f"`method` must be a method's name, not {self.method!r}")
 
     @staticmethod
-    def of(data: Any, arguments: Mapping[str, Any]) -> Call:
+    def of(data: Any, arguments: Mapping[str, Any], takes_executor: bool = False) -> Call:
         """Whatever is not an argument of every method is an option of some."""
         if "targets" in arguments:
             raise ModelError("only `infer`, `map` and `explain` take `targets`")
+        arguments = dict(arguments)
+        workers = workers_of(arguments.pop("executor", None))
+        if workers and not takes_executor:
+            raise ModelError("only `infer`, `query`, `fit`, `predict` and `learn_structure` can use an `executor`")
         shared = {
             name: arguments[name]
             for name in ("do", "likelihood", "method", "seed", "threads", "ignore_unknown")
@@ -87,6 +93,7 @@ class Call:
         return Call(
             data,
             **shared,
+            workers=workers,
             options={name: value for name, value in arguments.items() if name not in shared and value is not None},
         )
 
@@ -178,6 +185,8 @@ class Question:
 
     def infer(self, targets: list[Quantity] | None) -> Posterior:
         method, plan = self.choice(targets).plan()
+        if self.call.workers:
+            raise ModelError(f"`{method}` cannot use an `executor`", help="leave it out")
         answer = plan.run()
         if not isinstance(answer, Answer):
             raise _wrong_result(method, answer, "Answer")

@@ -6,10 +6,11 @@ round it; or, where that cannot be written, one at a time.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +26,12 @@ from ppl.ir.terms import ZERO, const
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.batches import in_one_batch
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
+from ppl.questions.sending import Sent, even_slices, with_files_read
 from ppl.results.marginal import Estimates, Marginal
 from ppl.results.posterior import Posterior
 from ppl.results.predictions import Predictions
 from ppl.syntax.parser import parse_event
+from ppl.workers import Copies, Workers
 
 # A job within both is done sooner than a kernel is loaded.
 _FEW_NODES, _FEW_ROWS = 12, 30
@@ -37,7 +40,46 @@ _FEW_NODES, _FEW_ROWS = 12, 30
 def predict(compilations: Compilations, table: Any, targets: str | Iterable[str] | None, call: Call) -> Predictions:
     """The call's data is for every row."""
     cases = Cases(compilations.plain.program, table, call.data, call.ignore_unknown)
-    return _Prediction(compilations, cases, replace(call, data=cases.shared), targets).result()
+    prediction = _Prediction(compilations, cases, replace(call, data=cases.shared, workers=None), targets)
+    return prediction.on(call.workers) if call.workers else prediction.result()
+
+
+class _Share(NamedTuple):
+    """What a worker found for some rows."""
+
+    estimates: list[Estimates]
+    method: str
+    log_evidence: Numbers | None
+
+
+def _predict_rows(sent: Sent, task: tuple[Any, list[str]]) -> _Share:
+    compilations, (table, targets) = sent.compiled(), task
+    cases = Cases(compilations.plain.program, table, sent.call.data, sent.call.ignore_unknown)
+    prediction = _Prediction(compilations, cases, replace(sent.call, data=cases.shared), targets)
+    batch = prediction.as_batch()
+    found = batch or prediction.result()
+    if not found.exact:
+        raise ModelError(f"`predict` can use an `executor` only with an exact method, not `{found.method}`")
+    estimates = [replace(found[text].estimates, make_draws=None) for text in targets]
+    for own, text in zip(estimates, targets):
+        if own.probs is None and own.moments is None and found[text].is_numeric:
+            own.moments = found[text].flat_moments
+    return _Share(estimates, found.method, batch.log_evidence if batch else None)
+
+
+def _joined(parts: Sequence[Estimates]) -> Estimates:
+    found = Estimates(excuse=parts[0].excuse, is_normal=all(each.is_normal for each in parts))
+    tables = [(each.probs, each.values) for each in parts if each.probs is not None and each.values is not None]
+    if len(tables) == len(parts):
+        found.values = np.unique(np.concatenate([values for _, values in tables]))
+        wide = [np.zeros((len(probs), found.values.size)) for probs, _ in tables]
+        for own, (probs, values) in zip(wide, tables):
+            own[:, found.values.searchsorted(values)] = probs
+        found.probs = np.concatenate(wide)
+    if len(moments := [each.moments for each in parts if each.moments]) == len(parts):
+        means, spreads = zip(*moments)
+        found.moments = np.concatenate(means), np.concatenate(spreads)
+    return found
 
 
 class _Prediction:
@@ -58,7 +100,27 @@ class _Prediction:
         is_tiny = len(nodes) <= _FEW_NODES and all(node.domain and not node.axes for node in nodes)
         if is_tiny and len(self.cases) <= _FEW_ROWS and self.call.method == "auto":
             return self._one_by_one()
-        return self._as_batch() or self._as_plate() or self._one_by_one()
+        return self.as_batch() or self._as_plate() or self._one_by_one()
+
+    def on(self, workers: Workers) -> Predictions:
+        """A run of rows for each worker. The first row, taken here, shows how the results are laid out."""
+        cases, example = self.cases, self.posterior_of(0)
+        sent = Sent.of(self.compilations, replace(self.call, data=with_files_read(self.call.data, cases.program)))
+        tasks = [(cases.table.select(rows), self.targets) for rows in even_slices(len(cases), workers.count)]
+        with closing(Copies(workers, partial(Sent, *sent))) as copies:
+            shares: list[_Share] = copies.map(_predict_rows, tasks, "predicting")
+        marginals = {}
+        for text, parts in zip(self.targets, zip(*(share.estimates for share in shares))):
+            marginals[text], found = self._over_rows(example[text], estimates := _joined(parts)), estimates.probs
+            size = len(found) if found is not None else len(estimates.moments[0]) if estimates.moments else None
+            if size != len(cases) * example[text].store.count(example[text].value.axes):
+                raise DataError(
+                    f"the size or the values of `{text}` differ from row to row", help="use `infer` on each"
+                )
+        totals = [share.log_evidence for share in shares if share.log_evidence is not None]
+        evidence = partial(np.concatenate, totals) if len(totals) == len(shares) else self._log_evidence
+        method = ", ".join(dict.fromkeys(share.method for share in shares))
+        return Predictions(marginals, cases.table.rows, (method, True, True), self.posterior_of, evidence)
 
     @within_limits
     def posterior_of(self, row: int, has_targets: bool = True) -> Posterior:
@@ -78,7 +140,7 @@ class _Prediction:
         value = Tensor((self.rows, *example.value.axes), example.value.term, example.value.domain)
         return Marginal(example.name, value, example.store, estimates)
 
-    def _as_batch(self) -> Predictions | None:
+    def as_batch(self) -> Predictions | None:
         batch = in_one_batch(self.compilations, self.cases, self.call, self.targets, self.posterior_of)
         if batch is None:
             return None

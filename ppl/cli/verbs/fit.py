@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import ppl
 from ppl.cli import commands, output
+from ppl.cli.inputs import as_told
 from ppl.formats import files
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def add_command(chooser: Any) -> None:
     add("--tol", type=float, metavar="X", help="the gain in log likelihood that may be left (default 1e-8)")
     add("--restarts", type=int, metavar="N", help="how many starts to try")
     add("--seed", type=int, metavar="N")
+    add("--partitions", metavar="PATTERN", help="files of independent data, for the workers of --scheduler to read")
     add("--all", action="store_true", help="show every number")
     add("--json", action="store_true", help="write JSON instead of a table")
     add(
@@ -88,6 +90,10 @@ def fit(options: Namespace) -> None:
             if os.path.isfile(given) and os.path.isfile(options.result) and os.path.samefile(given, options.result):
                 raise ppl.Error(f"`--out` would overwrite {given}, which is an input", help="write to another file")
     model, call = ppl.load(options.model), call_of(options)
+    if options.partitions:
+        parts = [as_told(options, path) for path in ppl.partitions(options.partitions).parts]
+        # A library model's sample observations are no part of them.
+        call = replace(call, data=[ppl.partitions(parts), *call.data[1:]])
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         found = fitted(model.compilations, call, model.rewritten)
     if is_model:

@@ -14,7 +14,7 @@ from ppl.formats import files
 
 _PASSED_ON = (
     *("score", "prior_rows", "tabu", "restarts", "test", "alpha", "max_given", "root", "target", "treewidth"),
-    *("max_parents", "weights", "smoothing", "strength", "bootstrap", "seed", "threads"),
+    *("max_parents", "weights", "smoothing", "strength", "bootstrap", "seed", "threads", "executor"),
 )
 
 

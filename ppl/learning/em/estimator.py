@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from ppl.learning.em.freeing import Twins, params_of
 from ppl.learning.em.guessing import Guess
 from ppl.learning.em.machine import Machine
 from ppl.learning.em.reviving import revived
+from ppl.learning.em.sharding import Shard, Sharded, form_of
 from ppl.learning.em.stepping import Stepper
 from ppl.learning.em.strides import Strides
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
@@ -32,6 +35,7 @@ from ppl.learning.tables.smoothing import OPTIONS, Smoothing
 from ppl.questions.asking import Call, Compilations
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
 from ppl.results.arranging import element_names
+from ppl.workers import Shards
 
 # Starts are many where they are cheap, in expected cases of hidden elements.
 _MOST_RESTARTS, _FEWEST_RESTARTS, _RESTART_CASES = 24, 4, 4e6
@@ -64,12 +68,12 @@ def estimator(job: Job) -> Estimator | None:
     if not tables and not job.call.options.keys().isdisjoint(OPTIONS):
         raise ModelError("`smoothing` is for `Table(...)` nodes, and the model has none", help="give a `param` a prior")
     if job.cases is None:
-        return Expectations(job.compilations, call, None, smoothing, tables)
+        return Expectations(job.compilations, call, None, smoothing, tables, prior_share=job.prior_share)
     refuse_hidden_roots(job.cases, {*Supplied(program, call.data, call.ignore_unknown).entries, *(call.do or ())})
     plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
     if plated is None:
         raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
-    return Expectations(*plated, job.weights, smoothing, tables, has_cases=True)
+    return Expectations(*plated, job.weights, smoothing, tables, has_cases=True, prior_share=job.prior_share)
 
 
 def _bridges(twins: Twins, refusal: Intractable) -> Bridges:
@@ -92,6 +96,7 @@ class Expectations(Estimator):
         smoothing: Smoothing,
         tables: list[str],
         has_cases: bool = False,
+        prior_share: float = 1,
     ) -> None:
         self._twins = twins = Twins(compilations, call)
         twins.smooth(tables, smoothing)
@@ -112,9 +117,9 @@ class Expectations(Estimator):
                 bridges = _bridges(twins, refusal)
 
         def build() -> Machine:
-            return Machine(twins, chains, weights)
+            return Machine(twins, chains, weights, prior_share)
 
-        key = "fit", chains, chains and sharing_of(chains, graph)
+        key = "fit", chains, chains and sharing_of(chains, graph), prior_share
         machine = graph.remember(key, build) if weights is None else build()
         self._stepper, self._starts = Stepper(twins, machine, call, bridges), 0
         self.method = "direct" if not hidden else "baum-welch" if chains and chains.is_tied else "em"
@@ -182,6 +187,21 @@ class Expectations(Estimator):
             values = best([name], _FINER_SIZES) if is_small or turn == 3 else values
         return values
 
+    def form(self) -> Any:
+        return form_of(self._stepper)
+
+    def as_shard(self) -> Shard:
+        return Shard(self._stepper)
+
+    def over(self, shards: Shards) -> Estimator:
+        other = copy(self)
+        other._stepper = Sharded(self._stepper, shards)
+        return other
+
+    def _has_collapsed(self) -> bool:
+        stepper = self._stepper
+        return stepper.has_collapsed() if isinstance(stepper, Sharded) else has_collapsed(stepper)
+
     def _strides(self) -> Strides:
         return Strides(self._twins.free, self._twins.graph.store)
 
@@ -203,7 +223,7 @@ class Expectations(Estimator):
             changed = sudden_change(stepper, values, stepper.values)
             falling = changed or falling or sudden_change(stepper, start, stepper.values)
             is_broken = not math.isfinite(found[1]) or found[1] < objective - 1e-6 * (1 + abs(objective))
-            if is_broken or ((changed or (falling and len(trace) % 8 == 0)) and has_collapsed(stepper)):
+            if is_broken or ((changed or (falling and len(trace) % 8 == 0)) and self._has_collapsed()):
                 is_prior = math.isfinite(found[0]) and found[1] == math.inf and not falling
                 return Run(values, log_likelihood, trace, False, [_EDGE if is_prior else _collapse_note(falling)], True)
             before, values, (log_likelihood, objective) = values, stepper.values, found
@@ -213,7 +233,7 @@ class Expectations(Estimator):
                 strides.note(values, objective)
             trace.append(objective)
         is_done = strides.has_converged(limits.tol)
-        if is_done and has_collapsed(stepper):
+        if is_done and self._has_collapsed():
             return Run(values, log_likelihood, trace, False, [_collapse_note(falling)], True)
         doubts = self._doubts(values) if is_done and stepper.machine.rest else []
         return Run(values, log_likelihood, trace, is_done and not doubts, doubts + self._idle_notes())

@@ -14,7 +14,7 @@ from ppl.factors.pieces import reading
 from ppl.factors.sequences import Chains
 from ppl.ir.arrays import constant_array
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import ONE, ZERO, Term, load
+from ppl.ir.terms import ONE, ZERO, Term, const, load
 from ppl.learning.em.addends import varying_part
 from ppl.learning.em.cases import enumerated
 from ppl.learning.em.freeing import Twins
@@ -34,7 +34,9 @@ class Pass(NamedTuple):
 class Machine:
     """It depends on the model's structure, and on the data only where no chains stand for a factor."""
 
-    def __init__(self, twins: Twins, chains: Chains | None, row_weights: Numbers | None) -> None:
+    def __init__(
+        self, twins: Twins, chains: Chains | None, row_weights: Numbers | None, prior_share: float = 1
+    ) -> None:
         graph = twins.graph
         self.layout = layout = Layout(graph)
         self.room = room = Room(layout, 0)
@@ -44,6 +46,8 @@ class Machine:
         totals: list[Statement] = [Put(self._totals, ZERO + at, ZERO) for at in range(2)]
         for factor in (factor for factor in graph.factors if not chains or factor not in chains.factors):
             is_prior, weight = twins.is_prior(factor), ONE
+            if is_prior and prior_share != 1:
+                weight = const(prior_share)
             if row_weights is not None and not is_prior:
                 weight = load(constant_array(row_weights), factor.axes[0].over)
             for each in enumerated(graph, room, factor, twins.hidden, weight):

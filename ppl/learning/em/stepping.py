@@ -153,15 +153,20 @@ class Stepper:
         """Whether the loaded values suit the priors, and the data that no hidden node bears on."""
         return math.isfinite(self._call(self.machine.totals) + self._work[self.machine.log_prior_cell])
 
+    def sums(self, stage: int) -> list[Numbers]:
+        """For each of a stage's updates, under the present weights."""
+        updates, gathering = self.machine.stages[stage]
+        for update in updates:
+            self._cells(update.sums)[:] = 0
+        self._run(gathering)
+        return [self._cells(update.sums) for update in updates]
+
     def maximise(self, held: Collection[str] = ()) -> Values:
         """Each part in turn, given the latest values of the others."""
-        for stage, gathering in self.machine.stages:
-            for update in stage:
-                self._cells(update.sums)[:] = 0
-            self._run(gathering)
+        for number, (stage, _) in enumerate(self.machine.stages):
             values = dict(self.values)
-            for update in stage:
-                found, idle = update.step(self._cells(update.sums), self.values)
+            for update, sums in zip(stage, self.sums(number)):
+                found, idle = update.step(sums, self.values)
                 values |= {name: each for name, each in found.items() if name not in held}
                 self.idle |= idle
             self.load(values)
@@ -169,17 +174,20 @@ class Stepper:
             self.load(self.values | {name: each for name, each in self._climbed().items() if name not in held})
         return self.values
 
-    def _at(self, q: Numbers) -> Point:
+    def _place(self, q: Numbers) -> None:
+        self._cells(self.machine.coordinates.q)[:] = q
+        self._call(self.machine.forward)
+
+    def at(self, q: Numbers) -> Point:
         machine = self.machine
-        self._cells(machine.coordinates.q)[:] = q
-        self._call(machine.forward)
+        self._place(q)
         self._run(machine.between)
         height, gradient = self._call(machine.backward), self._cells(machine.gradient.by_coordinates)
         return Point(q, height if math.isfinite(height) else -math.inf, np.nan_to_num(gradient, posinf=0, neginf=0))
 
     def _here(self) -> Point:
         self._call(self.machine.inverse)
-        return self._at(np.nan_to_num(self._cells(self.machine.coordinates.q), posinf=700, neginf=-700))
+        return self.at(np.nan_to_num(self._cells(self.machine.coordinates.q), posinf=700, neginf=-700))
 
     def height(self, values: Values) -> float:
         """What the gradient's climb would start from, under the present weights."""
@@ -194,8 +202,8 @@ class Stepper:
 
     def further(self) -> Iterator[Values]:
         """Values that are far on from the present ones and no worse, though the way back falls steeply."""
-        for q in further_points(self._at, self._here(), self._trail):
-            self._at(q)
+        for q in further_points(self.at, self._here(), self._trail):
+            self.at(q)
             yield self._rest()
 
     def _is_plain(self) -> Numbers:
@@ -220,7 +228,7 @@ class Stepper:
             scales, curvature = self._curvature
 
             def at(steps: Numbers) -> Point:
-                point = self._at(origin + scales * steps)
+                point = self.at(origin + scales * steps)
                 if not self.twins.hidden:
                     self._trail.append((point.height, point.q))
                 return Point(steps, point.height, scales * point.gradient)
@@ -246,7 +254,7 @@ class Stepper:
         for at in range(scales.size if scales.size <= _MOST_PROBED else 0):
             step = 1e-4 * (abs(point.q[at]) or 1)
             for _ in range(_PROBES):
-                moved = self._at(point.q + step * (np.arange(scales.size) == at))
+                moved = self.at(point.q + step * (np.arange(scales.size) == at))
                 bend = abs(moved.gradient[at] - point.gradient[at]) / step
                 if moved.height == -math.inf or not bend > 0:
                     step *= 1e-3 if moved.height == -math.inf else 1e3

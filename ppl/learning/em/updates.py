@@ -42,6 +42,11 @@ class Update(ABC):
     def __init__(self, graph: FactorGraph, params: Sequence[Variable], found: Found) -> None:
         self.params, self.found, self.count = params, found, sum(graph.store.count(each.axes) for each in params)
 
+    @property
+    def form(self) -> str:
+        """What its sums mean."""
+        return self.description
+
     @abstractmethod
     def gather(self, arena: Arena, pieces: Sequence[Weighted]) -> list[list[Statement]]:
         """For each piece, what adds its part to `sums`."""
@@ -131,6 +136,10 @@ class Elements(Update):
         )
         self.applies = is_known and self._log in keys and all(self._expansions.values())
         self._other = others[0] if self.applies else CONSTANT
+
+    @property
+    def form(self) -> str:
+        return f"{self.description} of the power {self._other.power}"
 
     def gather(self, arena: Arena, pieces: Sequence[Weighted]) -> list[list[Statement]]:
         self.sums = arena.array("statistics", 3 * self.count)

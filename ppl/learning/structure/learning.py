@@ -24,6 +24,7 @@ from ppl.learning.structure.trees import is_narrow
 from ppl.learning.structure.writing import statements_for
 from ppl.learning.tables.smoothing import Smoothing
 from ppl.questions.asking import Call, Compilations
+from ppl.workers import Workers, workers_of
 
 Statements = tuple[tree.Statement, ...]
 _SETTLING_SWEEPS, _AVERAGED_SWEEPS = 10, 30
@@ -32,7 +33,7 @@ _MOST_EM_STEPS = 1000
 
 def learn(source: Any, method: Any, given: Mapping[str, Any]) -> tuple[Statements, Findings]:
     options = {name: value for name, value in given.items() if value is not None}
-    settings = Settings.of(method, options)
+    settings, workers = Settings.of(method, options), workers_of(options.get("executor"))
     kinds = {kind: options.get(kind) for kind in ("discrete", "continuous", "ignore")}
     if "target" in options and options["target"] not in listed(kinds["discrete"]):
         kinds["discrete"] = [*listed(kinds["discrete"]), options["target"]]
@@ -44,7 +45,7 @@ def learn(source: Any, method: Any, given: Mapping[str, Any]) -> tuple[Statement
         names = f"`{cases.names[original]}` and `{cases.names[copy]}`"
         notes.append(f"{names} always go together, so the data cannot tell which of them an edge belongs to.")
     statements = _fitted(cases, settings, found, notes)
-    return statements, _findings(cases, search, found, notes)
+    return statements, _findings(cases, search, found, notes, workers)
 
 
 def _search(cases: Cases, settings: Settings, options: Mapping[str, Any], copies: dict[int, int]) -> Search:
@@ -96,7 +97,7 @@ def _written(cases: Cases, laws: list[Law], notes: list[str]) -> Statements:
     return statements_for(cases, laws)
 
 
-def _findings(cases: Cases, search: Search, found: Found, notes: list[str]) -> Findings:
+def _findings(cases: Cases, search: Search, found: Found, notes: list[str], workers: Workers | None) -> Findings:
     names, settings, pattern = cases.names, search.settings, search.pattern(found)
 
     def named(edges: list[tuple[int, int]]) -> list[Edge]:
@@ -104,7 +105,7 @@ def _findings(cases: Cases, search: Search, found: Found, notes: list[str]) -> F
 
     undetermined, confidence, directions = named(pattern.open_edges()), None, None
     if settings.bootstrap:
-        joined, directed = edge_shares(search, cases.sample)
+        joined, directed = edge_shares(search, cases.sample, workers)
         ways = sorted({*joined, *pattern.edges, *(edge[::-1] for edge in pattern.edges)})
         confidence, directions = (
             {edge: counts[way] / settings.bootstrap for edge, way in zip(named(ways), ways)}

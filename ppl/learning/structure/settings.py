@@ -14,7 +14,7 @@ from ppl.learning.tables.smoothing import OPTIONS, Smoothing
 
 _SHARED = (
     *("required", "forbidden", "tiers", "max_parents", "discrete", "continuous", "ignore", "weights"),
-    *("bootstrap", "seed", "threads", *OPTIONS),
+    *("bootstrap", "seed", "threads", "executor", *OPTIONS),
 )
 _SCORING, _TESTING = ("score", "prior_rows", "restarts"), ("test", "alpha", "max_given")
 # Each method's own options.
@@ -91,6 +91,8 @@ class Settings:
             )
         if callable(test) and options.get("bootstrap"):
             raise ModelError("`bootstrap` draws rows, which a `test` of your own would not see")
+        if "executor" in options and not options.get("bootstrap"):
+            raise ModelError("only the `bootstrap` of a structure search can use an `executor`", help="leave it out")
         return Settings(
             method=method,
             score=score,

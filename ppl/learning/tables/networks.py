@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from copy import copy
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from ppl.learning.tables.tally import Tally, budget_of, require_possible
 from ppl.learning.tables.writing import with_tables
 from ppl.networks.structure import NO_CHILD, joined, starts_of
 from ppl.questions.asking import Question
+from ppl.workers import Shards
 
 _RESTARTS = 10
 # EM takes long to raise a probability from near 0.
@@ -68,6 +71,7 @@ class NetworkEstimator(Estimator):
     """It works on the cells of all its tables in one flat array."""
 
     options = (*smoothing.OPTIONS, "max_memory")
+    _shards: Shards | None = None
 
     def __init__(self, job: Job, question: Question, graph: FactorGraph, families: list[Family], given: set[str]):
         self._job, self._graph, self._smoothing = job, graph, Smoothing.of(job.call.options)
@@ -139,18 +143,38 @@ class NetworkEstimator(Estimator):
             counts = np.where(self._reads_hidden.repeat(self._cells), drawn, counts)
         return self._split(normalised(np.maximum(normalised(counts, self._widths), _LEAST_START), self._widths))
 
+    def form(self) -> Any:
+        return [param.name for param in self.params], self._shapes
+
+    def over(self, shards: Shards) -> Estimator:
+        other = copy(self)
+        other._shards = shards
+        return other
+
+    def expected(self, own: Numbers, must_be_possible: bool) -> tuple[float, Numbers]:
+        """The log likelihood and the expected counts, given the logs of the tables' cells."""
+        logs = self._logs.copy()
+        logs[self._is_learned] = own[self._cell_of]
+        log_likelihood, found = self._tally.expected(logs)
+        if must_be_possible:
+            require_possible(self._tally, log_likelihood, logs, self._job)
+        return log_likelihood, self._gathered(found)
+
     def run(self, start: Values, limits: Limits) -> Run:
         counts = np.zeros(0)
+        if self._shards and limits.max_iter and not (cells := self._flat(start)).all():
+            # What the first partition never shows may well be in another.
+            start = self._split(normalised(np.maximum(cells, _LEAST_START), self._widths))
 
         def step(values: Values) -> Step:
             nonlocal counts
             cells = self._flat(values)
-            logs, own = self._logs.copy(), np.log(cells, out=np.full(cells.size, -np.inf), where=cells > 0)
-            logs[self._is_learned] = own[self._cell_of]
-            log_likelihood, found = self._tally.expected(logs)
-            if not counts.size:
-                require_possible(self._tally, log_likelihood, logs, self._job)
-            counts = self._gathered(found)
+            own, is_first = np.log(cells, out=np.full(cells.size, -np.inf), where=cells > 0), not counts.size
+            if self._shards:
+                totals, parts = zip(*self._shards.each(NetworkEstimator.expected, own, is_first))
+                log_likelihood, counts = sum(totals), np.sum(parts, axis=0)
+            else:
+                log_likelihood, counts = self.expected(own, is_first)
             has_data = (self._sums(counts) > 0).repeat(self._cells)
             log_prior = float(self._added @ np.where(has_data & (self._added > 0), own, 0))
             following = np.where(has_data, normalised(counts + self._added, self._widths), self._fallback)
