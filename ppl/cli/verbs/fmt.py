@@ -11,6 +11,7 @@ from typing import Any
 
 import ppl
 from ppl.data.files import decoded, extension, read_bytes
+from ppl.data.limits import MOST_MODEL_BYTES, read_at_most, too_large
 from ppl.errors import Source, counted, visible, within_limits
 from ppl.saving import write_whole
 
@@ -52,7 +53,9 @@ def _format(path: Path, options: Namespace) -> bool:
 
     is_piped = str(path) == "-"
     name = "<stdin>" if is_piped else str(path)
-    content = sys.stdin.buffer.read() if is_piped else read_bytes(path, ppl.ModelError)
+    content = read_at_most(sys.stdin.buffer, MOST_MODEL_BYTES) if is_piped else read_bytes(path, ppl.ModelError)
+    if content is None:
+        raise too_large(name, MOST_MODEL_BYTES, ppl.ModelError)
     if extension(path) not in ("", ".pgm"):
         raise ppl.Error(f"{name} is not a .pgm file", help="`ppl convert` writes other formats as .pgm")
     before = decoded(content, Path(name), ppl.ModelError)
