@@ -1,0 +1,54 @@
+"""Ctrl-C in long work: putting it off to a tidy moment, and what it leaves behind."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a sampler. `make` gives what it had drawn, if anything."""
+
+    def __init__(self, make: Callable[[], Any] | None = None) -> None:
+        super().__init__(*["the draws so far are in this exception's `posterior`"] * bool(make))
+        self.make = make
+
+    @cached_property
+    def posterior(self) -> Any:
+        """None if no draw had been kept. It is summarised only now, so that Ctrl-C need not wait for that."""
+        return self.make() if self.make else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interrupted, ()
+
+
+@contextmanager
+def postponed(tidy: Callable[[], None]) -> Iterator[Callable[[], None]]:
+    """Ctrl-C waits until the function that this gives is called, and for `tidy`. A second one does not wait."""
+    usual, waiting = signal.getsignal(signal.SIGINT), list[Any]()
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield lambda: None
+        return
+
+    def hold(*arguments: Any) -> None:
+        if waiting:
+            usual(*arguments)
+        waiting.append(arguments)
+
+    def allow() -> None:
+        if waiting:
+            tidy()
+            usual(*waiting.pop())
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield allow
+        allow()
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if waiting:
+        usual(*waiting.pop())
