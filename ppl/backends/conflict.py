@@ -20,6 +20,7 @@ from ppl.networks.structure import NO_CHILD, UNKNOWN, Potentials, Structure, joi
 # In nanoseconds, as planned. Past it, whatever has not been ruled out is named.
 _BUDGET, _LEAST_COST = 5e9, 2e6
 _MOST_LISTED_CASES = 1 << 20
+_MOST_NAMED = 12
 
 
 def impossible(graph: FactorGraph) -> ImpossibleEvidence:
@@ -39,6 +40,18 @@ def impossible(graph: FactorGraph) -> ImpossibleEvidence:
         if not (network.is_open and factor.owner) and not factor.table:
             elements.append(_observed_by(graph, factor, instance)[1])
     return _error(graph, np.unique(joined(elements)).tolist(), rules)
+
+
+def ruled_out(graph: FactorGraph, factor: Factor, instance: int) -> ImpossibleEvidence:
+    """For one instance of a factor that is 0 in every case. It names the evidence that the instance reads."""
+    message = f"{graph.describe(factor, instance)} is impossible, whatever the unknowns are"
+    elements = np.unique(_observed_by(graph, factor, instance)[1]).tolist()
+    if not 1 < len(elements) <= _MOST_NAMED:
+        return ImpossibleEvidence(message, factor.span)
+    together = _error(graph, elements, [])
+    error = ImpossibleEvidence(f"{message}: {together.message}", factor.span)
+    error.conflict = together.conflict
+    return error
 
 
 def _observed_by(graph: FactorGraph, factor: Factor, instance: int | None = None) -> tuple[Numbers, Numbers]:
@@ -142,6 +155,6 @@ def _error(graph: FactorGraph, elements: list[int], rules: list[tuple[Factor, in
     if len(parts) < 2:
         error = ImpossibleEvidence(f"{parts[0] if parts else 'every case'} is impossible", span)
     else:
-        error = ImpossibleEvidence(f"{listing(parts[:-1], 12)} and {parts[-1]} are impossible together", span)
+        error = ImpossibleEvidence(f"{listing(parts[:-1], _MOST_NAMED)} and {parts[-1]} are impossible together", span)
     error.conflict = conflict
     return error

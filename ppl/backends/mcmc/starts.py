@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
+from ppl.backends.conflict import ruled_out
 from ppl.backends.mcmc.ground import Ground
 from ppl.backends.mcmc.kernels import frame, joint
 from ppl.backends.mcmc.machine import Chain, Code, Sampler, Visited
@@ -16,7 +17,7 @@ from ppl.backends.mcmc.steps import Step
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch
 from ppl.distributions.family import MATRICES
-from ppl.errors import ImpossibleEvidence, Intractable
+from ppl.errors import Intractable
 from ppl.factors.forward import draw_forward
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Memo
@@ -240,9 +241,7 @@ def refuse_hopeless(graph: FactorGraph) -> None:
     for factor in graph.factors:
         low, high = Intervals(graph.store.bounds, graph.instances(factor))(factor.term)
         for place in np.flatnonzero((high == -np.inf) | np.isnan(high))[:1]:
-            raise ImpossibleEvidence(
-                f"{graph.describe(factor, place)} is impossible, whatever the unknowns are", factor.span
-            )
+            raise ruled_out(graph, factor, int(place))
         for place in np.flatnonzero(low == np.inf)[:1]:
             raise Intractable(f"{graph.describe(factor, place)} has an infinite density", factor.span)
 
