@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 GROUP = "ppl.backends"
 # Under `auto` these say how to run a method if it is chosen. Any other option asks for a method that has it.
-RUN_OPTIONS = ("chains", "warmup", "draws", "max_sweeps", "max_memory")
+RUN_OPTIONS = ("chains", "warmup", "draws", "max_sweeps", "max_memory", "checkpoint")
 # No other method could save a noticeable time over a plan this cheap.
 _NEGLIGIBLE_COST = 1e5
 

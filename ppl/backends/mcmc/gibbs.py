@@ -7,7 +7,19 @@ from ppl.factors.graph import FactorGraph
 
 class Gibbs(Backend):
     rank = 2
-    options = ("chains", "warmup", "draws", "max_sweeps", "scan", "block", "max_memory", "steps", "without", "checks")
+    options = (
+        "chains",
+        "warmup",
+        "draws",
+        "max_sweeps",
+        "checkpoint",
+        "scan",
+        "block",
+        "max_memory",
+        "steps",
+        "without",
+        "checks",
+    )
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
         from ppl.backends.mcmc.collapsed.rewrite import collapse_of

@@ -9,7 +9,7 @@ _OWN_OPTIONS = ("target_accept", "max_depth", "metric")
 
 class Nuts(Backend):
     rank = 1
-    options = ("chains", "warmup", "draws", "max_sweeps", "steps", "without", *_OWN_OPTIONS)
+    options = ("chains", "warmup", "draws", "max_sweeps", "checkpoint", "steps", "without", *_OWN_OPTIONS)
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
         if not any(node.is_continuous for node in graph.latents):

@@ -7,6 +7,7 @@ take it as their value. Only a bounded number of each is compared, so that match
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,15 @@ class Alignment:
         """In place. `columns` are doubles with shape (rows, chains, draws)."""
         for aligner in self._aligners:
             aligner.apply(columns)
+
+    def snapshot(self) -> list[Any]:
+        """What it has learned from the draws so far, as plain arrays."""
+        return [aligner.snapshot() for aligner in self._aligners]
+
+    def restore(self, snapshot: list[Any]) -> None:
+        for aligner, own in zip(self._aligners, snapshot, strict=True):
+            if own:
+                aligner.restore(*own)
 
 
 def aligned_note(graph: FactorGraph) -> str:
@@ -102,6 +112,16 @@ class _Aligner:
                 self._relabel(part, reference.match(*self._features(part)))
             for part in parts if reference.count < _ENOUGH else ():
                 reference.add(*self._features(part[:, _spread_out(part.shape[1], _ENOUGH // len(parts) + 1)]))
+
+    def snapshot(self) -> list[Any] | None:
+        traits = {node.name: rows for node, rows in self._traits.items()}
+        return [traits, vars(self._reference)] if self._reference else None
+
+    def restore(self, traits: Mapping[str, Numbers], reference: Mapping[str, Any]) -> None:
+        nodes = {node.name: node for node in self._candidates}
+        self._traits = {nodes[name]: rows for name, rows in traits.items()}
+        self._reference = _Reference.__new__(_Reference)
+        vars(self._reference).update(reference)
 
     def _relabel(self, draws: Numbers, names: Numbers) -> None:
         place = draws.ctypes.data, draws.strides[0] // 8, draws.strides[1] // 8

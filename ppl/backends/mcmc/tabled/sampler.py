@@ -67,6 +67,10 @@ class TableSampler(_Sweeps):
         has_more = other.at_risk.size < self.at_risk.size or self._blocks.has_loose_zeros
         return other if has_more or (other._blocks.overlapping and self.at_risk.size <= MANY) else None
 
+    def prepare(self) -> None:
+        for drawing in self._apart:
+            drawing.is_possible()
+
     def start(self, graph: FactorGraph, chains: Sequence[Chain], rng: np.random.Generator) -> None:
         ties = self._ties
         settled = ties.potentials.logs[ties.offsets[ties.widths == 0]]
