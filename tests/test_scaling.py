@@ -166,6 +166,62 @@ def test_a_fit_survives_a_lost_worker(client):
     assert not any(client.run(lambda: len(__import__("ppl.workers").workers._kept)).values())
 
 
+SCHOOLS = """
+node m ~ Normal(0, 5)
+node s ~ Gamma(2, 1)
+plate n in N {
+  node u[n] ~ Normal(m, s)
+  node y[n] ~ Normal(u[n], 1)
+}
+"""
+TOPICS = """
+domain K = 1..3
+domain V = 0..19
+plate k in K { node phi[k]: simplex[V] ~ Dirichlet(0.1) }
+plate d in D {
+  node theta[d] ~ Dirichlet([0.5, 0.5, 0.5])
+  plate i in I[d] {
+    node z[d, i]: K ~ Categorical(theta[d])
+    node w[d, i]: V ~ Categorical(phi[z[d, i]])
+  }
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "gibbs", "nuts", "mh"])
+def test_chains_give_the_local_draws(executor, method):
+    options = {"method": method, "seed": 2, "chains": 3, "draws": None if method == "auto" else 300}
+    found, local = (ppl.parse(SCHOOLS).infer({"y": Y[:8]}, executor=each, **options) for each in (executor, None))
+    np.testing.assert_array_equal(found["u"].draws, local["u"].draws)
+
+
+@pytest.mark.slow
+def test_collapsed_chains_give_the_local_draws(executor):
+    data, options = {"w": np.random.default_rng(1).integers(20, size=(60, 40))}, {"seed": 2, "draws": 40, "warmup": 40}
+    found, local = (ppl.parse(TOPICS).infer(data, executor=each, **options) for each in (executor, None))
+    np.testing.assert_array_equal(found["phi"].mean, local["phi"].mean)
+
+
+@pytest.mark.slow
+def test_a_sampled_query_equals_local(executor):
+    options = {"method": "gibbs", "seed": 1}
+    found, local = (ppl.parse(NETWORK).query("P(a = u | b = v)", executor=each, **options) for each in (executor, None))
+    assert found == local == pytest.approx(0.03 / 0.59, abs=0.02)
+
+
+@pytest.mark.slow
+def test_chains_survive_a_lost_worker(client):
+    client.wait_for_workers(2)
+    model, options = ppl.parse(SCHOOLS), {"method": "nuts", "seed": 2, "draws": 300}
+    calls, token = interrupting("sampling", 3, lambda: kill_one(client))
+    found = model.infer({"y": Y[:8]}, executor=client, **options)
+    progress.listener.reset(token)
+    client.wait_for_workers(2)
+    assert len(calls) > 3
+    np.testing.assert_array_equal(found["u"].draws, model.infer({"y": Y[:8]}, **options)["u"].draws)
+
+
 def test_shards_are_built_once(executor):
     shards = module.Shards(module.Workers(executor), [list] * 3)
     for _ in range(20):

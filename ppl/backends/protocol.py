@@ -34,6 +34,8 @@ class Request:
     ceiling: float = math.inf
     # Whether `auto` is asking a method that is not exact, which may then leave the model to a later one.
     is_auto: bool = False
+    # With an `executor`: what sweeps the built-in samplers' chains on its workers.
+    sweeper: Callable[..., None] | None = None
 
 
 class Refusal(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ from ppl.workers import Workers, workers_of
 _FAULTS_SHOWN = 6
 # Of the exact methods.
 _MOST_GENERAL = "junction-tree"
+_WITH_CHAINS = ("gibbs", "nuts", "mh")
 
 
 class Compilations:
@@ -99,6 +100,9 @@ class Call:
 
 
 class Question:
+    # The one that it was made for, if any.
+    query: tree.Query | None = None
+
     def __init__(
         self,
         compilations: Compilations,
@@ -177,17 +181,27 @@ class Question:
     def request(self, targets: list[Quantity] | None, maximise: bool = False) -> Request:
         return Request(targets, self.call.options, self._law_for, maximise, self.call.seed, self.call.threads)
 
-    def choice(self, targets: list[Quantity] | None, maximise: bool = False, ask_all: bool = False) -> Choice:
+    def choice(
+        self,
+        targets: list[Quantity] | None,
+        maximise: bool = False,
+        ask_all: bool = False,
+        sweeper: Callable[..., None] | None = None,
+    ) -> Choice:
         memo = self.graph.program.memo
-        choice = choose(self.graph, self.request(targets, maximise), self.call.method, ask_all)
+        request = self.request(targets, maximise)
+        choice = choose(
+            self.graph, replace(request, sweeper=sweeper) if sweeper else request, self.call.method, ask_all
+        )
         memo["calls"] = memo.get("calls", 1) + (not ask_all)
         return choice
 
     def infer(self, targets: list[Quantity] | None) -> Posterior:
-        method, plan = self.choice(targets).plan()
         if self.call.workers:
-            raise ModelError(f"`{method}` cannot use an `executor`", help="leave it out")
-        answer = plan.run()
+            method, answer = self._run_on(self.call.workers, targets)
+        else:
+            method, plan = self.choice(targets).plan()
+            answer = plan.run()
         if not isinstance(answer, Answer):
             raise _wrong_result(method, answer, "Answer")
         may_ask_again = answer.exact and self.call.method == "auto" and method != _MOST_GENERAL
@@ -198,6 +212,19 @@ class Question:
         if answer.faults and not ("draws" in self.call.options or "max_iter" in self.call.options):
             raise not_converged(posterior)
         return posterior
+
+    def _run_on(self, workers: Workers, targets: list[Quantity] | None) -> tuple[str, Answer | Maximum]:
+        from ppl.questions.chains import sweeping_on
+
+        with sweeping_on(workers, self, targets) as sweeper:
+            method, plan = self.choice(targets, sweeper=sweeper).plan()
+            if method not in _WITH_CHAINS:
+                cure = f"leave it out, or ask for a `method` that has chains: {', '.join(_WITH_CHAINS)}"
+                raise ModelError(f"`{method}` cannot use an `executor`", help=cure)
+            answer = plan.run()
+            if not sweeper.has_swept:
+                raise ModelError("this posterior needs no chains, so it cannot use an `executor`", help="leave it out")
+        return method, answer
 
     def _ask_again(self, quantity: Quantity) -> Answer | None:
         options = {name: value for name, value in self.call.options.items() if name == "max_memory"}

@@ -47,6 +47,7 @@ def prepare(
 ) -> tuple[Question, Quantity, list[Quantity] | None]:
     """The one quantity that answers the query, and the parts of it if it is a joint distribution."""
     question = Question(compilations, replace(call, conditions=query.conditions))
+    question.query = query
     scope, first = question.scope, query.targets[0]
     if all(is_event(target, scope) for target in query.targets):
         for other in query.targets[1:]:

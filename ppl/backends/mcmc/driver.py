@@ -16,6 +16,7 @@ from ppl import progress
 from ppl.backends.mcmc.kernels import frame, walks
 from ppl.backends.mcmc.machine import Chain, Sampler, Visited
 from ppl.backends.mcmc.recording import Recorder
+from ppl.backends.mcmc.remote import sweep_chain
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.mcmc.strays import strays
 from ppl.backends.protocol import Request
@@ -237,15 +238,15 @@ class Run:
 
     def _advance(self, steps: Numbers, sweeps: int, thin: int, kept: Numbers, out: Numbers) -> None:
         """`out` has shape (rows, chains, draws). If `thin` is 0, no draw is kept."""
-        closing, is_random = self.sampler.closing, self.settings.scan == "random"
-        count, rows, columns = len(self.sampler.steps) - closing, out.strides[0] // 8, out.strides[2] // 8
+        if self.request.sweeper:
+            self.request.sweeper(self, steps, sweeps, thin, kept, out)
+        else:
 
-        def run(number: int) -> None:
-            record, own = self.chains[number].record, out.ctypes.data + number * out.strides[1]
-            frame.sweep(steps, count, closing, record, sweeps, thin, is_random, kept, kept.size, own, rows, columns)
+            def run(at: int) -> None:
+                sweep_chain(self.chains[at], steps, sweeps, thin, self.settings.scan == "random", kept, out[:, at])
 
-        each = self.pool.map if self.pool and sweeps * self.sampler.work > _WORK_WORTH_THREADS else map
-        list(each(run, range(len(self.chains))))
+            each = self.pool.map if self.pool and sweeps * self.sampler.work > _WORK_WORTH_THREADS else map
+            list(each(run, range(len(self.chains))))
         self.swept += sweeps
         progress.report("sampling", self.swept / self.planned)
         for chain in self.chains:
