@@ -177,9 +177,9 @@ plate n in N {
 TOPICS = """
 domain K = 1..3
 domain V = 0..19
-plate k in K { node phi[k]: simplex[V] ~ Dirichlet(0.1) }
+node phi[K, V] ~ Dirichlet(0.1)
 plate d in D {
-  node theta[d] ~ Dirichlet([0.5, 0.5, 0.5])
+  node theta[d, K] ~ Dirichlet(0.5)
   plate i in I[d] {
     node z[d, i]: K ~ Categorical(theta[d])
     node w[d, i]: V ~ Categorical(phi[z[d, i]])

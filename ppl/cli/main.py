@@ -125,6 +125,7 @@ def _add_sampler_options(parser: argparse.ArgumentParser) -> None:
     add("--warmup", type=int, metavar="N", help="default 1000")
     add("--draws", type=int, metavar="N", help="kept draws of each chain; by default, until the checks pass")
     add("--max-sweeps", type=int, metavar="N", help="the most sweeps of each chain before giving up")
+    add("--checkpoint", metavar="FILE", help="save the run here as it goes, and go on from here if the file exists")
     add("--scan", choices=("sequential", "random"))
     add("--block", choices=("auto", "zeros"), help="which discrete unknowns move together")
     add("--checks", choices=("auto", "joint"), help="joint: judge a collapsed model by its log joint")

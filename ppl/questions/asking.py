@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from ppl.factors.binding import Evidence, bind, check_without_data, prior_of
 from ppl.factors.checks import refuse_gaps, verify
 from ppl.factors.graph import FactorGraph
 from ppl.factors.rebinding import bound_again
+from ppl.interrupts import Interrupted
 from ppl.ir import tree
 from ppl.questions.scope import Compiled, Scope
 from ppl.results.posterior import Answer, Assignment, Posterior, Quantity
@@ -197,11 +199,14 @@ class Question:
         return choice
 
     def infer(self, targets: list[Quantity] | None) -> Posterior:
-        if self.call.workers:
-            method, answer = self._run_on(self.call.workers, targets)
-        else:
-            method, plan = self.choice(targets).plan()
-            answer = plan.run()
+        workers = self.call.workers
+        with self._plan_on(workers, targets) if workers else nullcontext(self.choice(targets).plan()) as (method, plan):
+            try:
+                answer = plan.run()
+            except Interrupted as stop:
+                if so_far := stop.make:
+                    stop.make = lambda: Posterior(part := so_far(), part.method or method, self.resolve, targets)
+                raise
         if not isinstance(answer, Answer):
             raise _wrong_result(method, answer, "Answer")
         may_ask_again = answer.exact and self.call.method == "auto" and method != _MOST_GENERAL
@@ -213,7 +218,8 @@ class Question:
             raise not_converged(posterior)
         return posterior
 
-    def _run_on(self, workers: Workers, targets: list[Quantity] | None) -> tuple[str, Answer | Maximum]:
+    @contextmanager
+    def _plan_on(self, workers: Workers, targets: list[Quantity] | None) -> Iterator[tuple[str, Plan]]:
         from ppl.questions.chains import sweeping_on
 
         with sweeping_on(workers, self, targets) as sweeper:
@@ -221,10 +227,9 @@ class Question:
             if method not in _WITH_CHAINS:
                 cure = f"leave it out, or ask for a `method` that has chains: {', '.join(_WITH_CHAINS)}"
                 raise ModelError(f"`{method}` cannot use an `executor`", help=cure)
-            answer = plan.run()
+            yield method, plan
             if not sweeper.has_swept:
                 raise ModelError("this posterior needs no chains, so it cannot use an `executor`", help="leave it out")
-        return method, answer
 
     def _ask_again(self, quantity: Quantity) -> Answer | None:
         options = {name: value for name, value in self.call.options.items() if name == "max_memory"}
