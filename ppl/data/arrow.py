@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,15 @@ def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
         about = ParquetFile(pa.BufferReader(content)).metadata
         if _unpacked_size(about) > (most := limits.allowance(len(content), limits.MOST_ARRAYS)):
             raise limits.unpacks_too_far(name, most, "save only the rows and columns that the model reads")
-        file = ParquetFile(pa.BufferReader(content), metadata=about, read_dictionary=_coded_columns(about))
-        table = file.read(use_threads=False)
+        opened = partial(ParquetFile, pa.BufferReader(content), metadata=about)
+        try:
+            table = opened(read_dictionary=_text_columns(about)).read(use_threads=False)
+        except OSError:
+            # Arrow cannot make a dictionary of text in a delta encoding.
+            table = opened().read(use_threads=False)
         named = list(zip(table.column_names, table.columns))
         columns = [(title, column_of(chunks) if wanted.reads(title) else unread(len(table))) for title, chunks in named]
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"cannot read {name} as Parquet: {error}") from None
     # In a table of one column, a null is a missing value even at the end.
     is_blank = np.full(len(table), len(named) > 1 and all(chunks.null_count for _, chunks in named))
@@ -41,28 +46,19 @@ def read_parquet(content: bytes, name: str, wanted: Wanted) -> Columns:
     return Columns(name, columns, np.arange(1, len(table) + 1), blank_rows=np.flatnonzero(is_blank) + 1)
 
 
-def _chunks(about: Any, column: int) -> list[Any]:
-    return [about.row_group(group).column(column) for group in range(about.num_row_groups)]
-
-
 def _unpacked_size(about: Any) -> int:
-    """A run of equal values takes next to no room in the file, even before compression."""
-    return sum(
-        max(chunk.total_uncompressed_size, chunk.num_values * max(WORD_BYTES, about.schema.column(at).length))
-        for at in range(about.num_columns)
-        for chunk in _chunks(about, at)
-    )
+    """A run of equal values takes next to no room in the file, even before compression.
+
+    Arrow ends the process if it is asked about a damaged chunk of a column, so only whole groups of rows are measured.
+    """
+    width = sum(max(WORD_BYTES, column.length) for column in about.schema)
+    groups = map(about.row_group, range(about.num_row_groups))
+    return sum(max(0, group.total_byte_size, group.num_rows * width) for group in groups)
 
 
-def _coded_columns(about: Any) -> list[str]:
-    """Text that the file lists once is kept once, and not copied for each row."""
-    return [
-        column.path
-        for at, column in enumerate(about.schema)
-        if column.logical_type.type == "STRING"
-        and column.path == column.name
-        and not any("DELTA" in encoding for chunk in _chunks(about, at) for encoding in chunk.encodings)
-    ]
+def _text_columns(about: Any) -> list[str]:
+    """Read as dictionaries, they keep each text once and do not copy it for each row."""
+    return [each.path for each in about.schema if each.logical_type.type == "STRING" and each.path == each.name]
 
 
 def column_of(chunks: Any, is_fresh: bool = False) -> Column:

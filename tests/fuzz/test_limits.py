@@ -173,6 +173,26 @@ def test_parquet(check):
     check(cases, memory=2 << 30, needs="parquet")
 
 
+@capped
+@pytest.mark.slow
+def test_damaged_parquet_never_ends_the_process(check):
+    stream, cases = io.BytesIO(), {}
+    parquet.write_table(pa.table({"y": [1.0, 2.0], "g": ["a", "b"]}), stream, store_schema=False)
+    whole = stream.getvalue()
+    for at in range(len(whole)):
+        for byte in (0, 0xFF):
+            write(f"{at}-{byte}.parquet", whole[:at] + bytes([byte]) + whole[at + 1 :])
+            cases[f"infer('{at}-{byte}.parquet')"] = ""
+    check(cases, memory=2 << 30, needs="parquet")
+
+
+def test_parquet_text_in_a_delta_encoding(tmp_path):
+    table, path = pa.table({"y": ["a", "b", "b"]}), tmp_path / "delta.parquet"
+    parquet.write_table(table, path, use_dictionary=False, column_encoding={"y": "DELTA_BYTE_ARRAY"})
+    model = ppl.parse("plate i in N { node y[i]: {a, b} ~ Categorical([0.2, 0.8]) }")
+    assert model.infer(path).log_evidence == pytest.approx(np.log(0.2 * 0.8 * 0.8))
+
+
 def test_a_larger_file_may_unpack_further(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MOST_TEXT", 100)
     text = "".join(f"node x{at} ~ Bernoulli(0.5)\n" for at in range(50))
