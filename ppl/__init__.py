@@ -9,6 +9,7 @@ with without_collection():
     from ppl.data.partitions import partitions
     from ppl.data.reading import read
     from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
+    from ppl.interrupts import Interrupted
     from ppl.model import Model, load, parse
     from ppl.results.marginal import Joint, Marginal
     from ppl.results.posterior import Assignment, Posterior
@@ -27,6 +28,7 @@ __all__ = [
     "DataError",
     "Error",
     "ImpossibleEvidence",
+    "Interrupted",
     "Intractable",
     "Joint",
     "LearnedModel",

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 def without_collection() -> Iterator[None]:
     """Its passes over the whole heap would double the time that a large network takes to load."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    # If another thread has turned it off, that one may have turned it on again by now, and nobody else would.
+    if was_enabled:
+        gc.disable()
     try:
         yield
     finally:

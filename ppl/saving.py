@@ -1,6 +1,7 @@
 """Writing a user's files."""
 
 import gzip
+import hashlib
 import os
 import re
 import threading
@@ -44,7 +45,7 @@ def write_whole(path: Path, text: str | bytes | Iterable[str]) -> None:
 
 
 def _replace(target: Path, content: Iterable[bytes]) -> None:
-    unfinished = target.with_name(f".{target.name}.{os.getpid()}.{threading.get_ident()}")
+    unfinished = target.with_name(f".{target.name[:48]}.{os.getpid()}.{threading.get_ident()}")
     try:
         with unfinished.open("wb") as file:
             # Before it holds anything, in case the earlier file was private.
@@ -57,3 +58,18 @@ def _replace(target: Path, content: Iterable[bytes]) -> None:
     finally:
         with suppress(OSError):
             unfinished.unlink()
+
+
+def is_sealed(path: Path) -> bool:
+    """Whether the file is just as `write_sealed` left it."""
+    with suppress(OSError):
+        content = path.read_bytes()
+        return hashlib.sha256(content[:-32]).digest() == content[-32:]
+    return False
+
+
+def write_sealed(path: Path, content: bytes) -> None:
+    """Whole or not at all, with a digest at its end. A cache that cannot be written only costs time."""
+    with suppress(OSError, Error):
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        write_whole(path, content + hashlib.sha256(content).digest())

@@ -7,7 +7,7 @@ import os
 import sys
 from argparse import Namespace
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +20,22 @@ from ppl.data.sources import Overrides
 from ppl.errors import counted, did_you_mean
 from ppl.factors.binding import needs_no_data
 from ppl.ir import tree
+from ppl.progress import announce
 from ppl.questions import queries, simulation
 from ppl.questions.asking import Call, Question, not_converged
 from ppl.questions.explanation import explain as explained
 from ppl.results.cases import known_variables
 from ppl.results.export import arviz_module
+from ppl.results.posterior import Quantity
 from ppl.results.summary import show_table
 from ppl.storage.files import NETCDF, WHOLE
 from ppl.syntax.parser import parse_query
 from ppl.syntax.printer import print_query
 
 _SHARED = (
-    *("method", "seed", "threads", "ignore_unknown", "max_memory"),
+    *("method", "seed", "threads", "executor", "ignore_unknown", "max_memory"),
     *("chains", "warmup", "draws", "max_sweeps", "scan", "block", "damping", "max_iter", "tol", "filtered"),
-    *("batch_size", "restarts"),
+    *("batch_size", "restarts", "checkpoint"),
     *("without", "checks", "metric", "target_accept", "max_depth"),
 )
 _OUT_SUFFIXES = ("", ".json", ".csv", ".txt")
@@ -81,6 +83,8 @@ def check_out(options: Namespace) -> None:
     for role, path in inputs:
         if path and os.path.isfile(path) and os.path.isfile(out) and os.path.samefile(path, out):
             raise ppl.Error(f"`--out` would overwrite {path}, which is {role}", help="write to another file")
+    if given.get("checkpoint") and os.path.realpath(given["checkpoint"]) == os.path.realpath(out):
+        raise ppl.Error(f"`--out` would overwrite {out}, which is the checkpoint", help="write to another file")
     if os.path.isdir(out):
         raise ppl.Error(f"cannot write {out}: Is a directory")
     if not os.path.isdir(Path(out).parent):
@@ -105,7 +109,9 @@ def call_of(options: Namespace, data: Any = None) -> Call:
     arguments["proposals"] = _assignments(getattr(options, "proposal", []), "--proposal") or None
     arguments["steps"] = _assignments(getattr(options, "step", []), "--step") or None
     files, own = as_told(options, options.data), Overrides(_values(options.set, "--set"))
-    return Call.of([data or _sample_data(options), *(files if isinstance(files, list) else [files]), own], arguments)
+    return Call.of(
+        [data or _sample_data(options), *(files if isinstance(files, list) else [files]), own], arguments, True
+    )
 
 
 def _queries(model: ppl.Model, options: Namespace) -> list[tree.Query]:
@@ -125,16 +131,48 @@ def run(options: Namespace) -> None:
     plots.check(options, (options.model, *options.data))
     model, call = ppl.load(options.model), call_of(options)
     asked = {_title(query): query for query in _queries(model, options)}
-    replies = {title: queries.answer(model.compilations, query, call, insist=False) for title, query in asked.items()}
-    posteriors = [reply.posterior for reply in replies.values()]
-    if not replies:
+    replies, posteriors, stop = dict[str, queries.Reply](), list[ppl.Posterior](), None
+    if not asked:
         question = Question(model.compilations, call)
-        posteriors = [question.infer(question.targets(options.target))]
+        posterior, stop = _until_interrupted(question, question.targets(options.target))
+        posteriors += [] if posterior is None else [posterior]
+    for number, (title, query) in enumerate(asked.items()):
+        question, quantity, parts = queries.prepare(model.compilations, query, _numbered(call, number))
+        posterior, stop = _until_interrupted(question, [quantity])
+        if posterior is not None:
+            posteriors.append(posterior)
+            replies[title] = queries.reply(posterior, quantity, parts)
+        if stop:
+            break
+    if stop and not posteriors:
+        raise stop
+    if stop and options.out:
+        if os.path.isfile(out := Path(options.out)):
+            # Part of a run must not take the place of a whole one.
+            options.out = str(out.with_suffix(f".partial{out.suffix}"))
+        announce(f"the draws so far go to {options.out}")
     # A reader that leaves early, as `head` does, must not cost the warning or the picture.
     with suppress(BrokenPipeError):
         output.write(options, output.Replies(replies) if replies else output.Marginals(posteriors[0]))
     warn_of_faults(posteriors)
+    if stop:
+        raise stop
     plots.write(options, model, call, asked, posteriors)
+
+
+def _until_interrupted(
+    question: Question, targets: list[Quantity] | None
+) -> tuple[ppl.Posterior | None, ppl.Interrupted | None]:
+    try:
+        return question.infer(targets), None
+    except ppl.Interrupted as stop:
+        return stop.posterior, stop
+
+
+def _numbered(call: Call, number: int) -> Call:
+    """Each query is a run of its own, so those after the first have checkpoints FILE.2, FILE.3 and so on."""
+    path = call.options.get("checkpoint")
+    return replace(call, options={**call.options, "checkpoint": f"{path}.{number + 1}"}) if path and number else call
 
 
 def warn_of_faults(posteriors: list[ppl.Posterior]) -> None:

@@ -99,6 +99,9 @@ class Sampler:
     def refuse_impossible(self, graph: FactorGraph, chain: Chain) -> None:
         """When a step has found nothing to draw: raise, if the evidence is to blame."""
 
+    def prepare(self) -> None:
+        """Whatever `start` does to the sampler itself, for chains that are restored instead."""
+
     def held_by(self, chain: Chain) -> list[Any]:
         """What the chain holds beside its state, as plain arrays."""
         return []

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from ppl.backends.mcmc.checkpoints import plain_state, restore_plain
 from ppl.backends.mcmc.state import Places
 from ppl.data.derived import Batch
 from ppl.errors import Intractable
@@ -70,6 +72,8 @@ class Recorder:
         self, graph: FactorGraph, layout: Places, targets: Sequence[Quantity] | None, chains: int, draws: int
     ) -> None:
         self.graph, self.chains, self.length, self.done = graph, chains, draws, 0
+        # How many draws had been added when the last batch ended.
+        self.batched = 0
         self.tracks = tracks_of(graph, targets)
         # A target's own nodes keep their draws too, so that events about it can be asked later.
         read = _nodes_read(graph, targets)
@@ -165,7 +169,39 @@ class Recorder:
         draw_forward(batch, self.graph.dropped, rng)
         return batch
 
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "counts": [self.done, self.batched],
+            "draws": [draws[:, :, : self.done] for draws in self._stores],
+            "running": [plain_state(track.running) for track in self.tracks if track.running],
+            "alignment": self.alignment.snapshot(),
+        }
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        self.done, self.batched = snapshot["counts"]
+        for draws, saved in zip(self._stores, snapshot["draws"], strict=True):
+            draws[:, :, : self.done] = saved
+        for running, saved in zip([each.running for each in self.tracks if each.running], snapshot["running"]):
+            restore_plain(running, saved)
+        self.alignment.restore(snapshot["alignment"])
+
+    @property
+    def _stores(self) -> list[Numbers]:
+        """The arrays that hold draws, without those that are only views."""
+        own = [track for track in self.tracks if self.whole is None or not self._is_direct(track)]
+        return [draws for draws in (self.whole, *(track.draws for track in own)) if draws is not None]
+
+    def cut_short(self) -> None:
+        """So that `finish` tells of the draws that have been added."""
+        if self.batched < self.done:
+            self.end_batch(int(2 * self.done > self.length))
+        self.length, self.whole = self.done, None
+        for track in self.tracks:
+            if track.draws is not None:
+                track.draws = track.draws[:, :, : self.done].copy(order="K")
+
     def end_batch(self, half: int) -> None:
+        self.batched = self.done
         for track in self.tracks:
             if track.running:
                 track.running.end_batch(half)

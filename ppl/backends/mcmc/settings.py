@@ -15,7 +15,7 @@ REWRITES = ("summing", "noncentring", "blocking", "collapsing", "statistics")
 STEPS = ("nuts", "gibbs", "slice", "mh")
 _CHOICES = {"scan": ("sequential", "random"), "block": ("auto", "zeros"), "metric": ("low-rank", "diagonal", "dense")}
 _CHOICES |= {"checks": ("auto", "joint")}
-_MOST_DEPTH = 15
+_MOST = {"max_depth": 15, "chains": 10_000}
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,6 @@ def _checked(name: str, value: Any) -> Any:
     least = int(name != "warmup")
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ModelError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
-    if name == "max_depth" and value > _MOST_DEPTH:
-        raise ModelError(f"`max_depth` is at most {_MOST_DEPTH}, not {value}")
+    if value > _MOST.get(name, value):
+        raise ModelError(f"`{name}` is at most {_MOST[name]:,}, not {value}")
     return value

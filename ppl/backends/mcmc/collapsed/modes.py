@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.backends.mcmc.checkpoints import Checkpoint
 from ppl.backends.mcmc.collapsed.answer import ModeAnswer
 from ppl.backends.mcmc.collapsed.sampler import LOG_JOINT, CollapsedSampler, Noting
-from ppl.backends.mcmc.driver import FEWEST_SWEEPS, Run
+from ppl.backends.mcmc.driver import FEWEST_SWEEPS, Run, interruption
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Request
 from ppl.errors import Intractable, counted
 from ppl.factors.symmetry import exchangeable_labels
+from ppl.interrupts import Interrupted
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.labels.modes import Matches, Modes, drift_of, rename
@@ -41,9 +45,28 @@ Draw = dict[Array, Numbers]
 
 
 def sample_one_mode(sampler: CollapsedSampler, request: Request, settings: Settings) -> ModeAnswer:
+    if checkpoint := Checkpoint.of(sampler.collapse.graph, request, sampler.method, "one mode"):
+        request = replace(request, seed=checkpoint.seed)
     threads = thread_count(request.threads, settings.chains)
     with ThreadPoolExecutor(threads) as pool:
-        return ModeRun(sampler, request, settings, pool if threads > 1 else None).until_settled()
+        run = ModeRun(sampler, request, settings, pool if threads > 1 else None)
+        run.checkpoint = checkpoint
+        if checkpoint and (saved := checkpoint.take()):
+            with checkpoint.reading():
+                run.restore(saved)
+            del saved
+        try:
+            return run.until_settled()
+        except KeyboardInterrupt as stop:
+            raise Interrupted(run.so_far()).with_traceback(stop.__traceback__) from None
+
+
+class Gathered(NamedTuple):
+    """Of one round: the chain to report, the draws of each chain that is kept, and those chains' log joints."""
+
+    best: int
+    draws: dict[int, list[Draw]]
+    heights: list[Numbers]
 
 
 class ModeRun(Run):
@@ -66,6 +89,9 @@ class ModeRun(Run):
         self._scalars = [node for node in sampler.collapse.rest if not node.axes]
         # The sweeps after which the label-free quantities were noted, and those as (quantity, chain).
         self._times, self._noted = list[int](), list[Numbers]()
+        self._gathered: Gathered | None = None
+        # The latest round that has a draw.
+        self._shown: Gathered | None = None
 
     @property
     def work(self) -> float:
@@ -90,17 +116,63 @@ class ModeRun(Run):
             if not self.swept % _NOTED_EVERY:
                 self._note()
 
-    def sweep(self, count: int) -> None:
+    def sweep(self, count: int, pause: Callable[[], None] = lambda: None) -> None:
         """Leaves the counts in the state."""
-        for done in range(0, count, self.at_once):
-            nothing = np.zeros(0, dtype=np.int64), np.zeros((0, len(self.chains), 0))
-            self._advance(self.sampler.code.record, min(self.at_once, count - done), 0, *nothing)
+        stop, nothing = self.swept + count, (np.zeros(0, dtype=np.int64), np.zeros((0, len(self.chains), 0)))
+        while self.swept < stop:
+            pause()
+            self._slice(self.sampler.code.record, min(self.at_once, self._pace, stop - self.swept), 0, *nothing)
         self._note()
 
     def begin(self, warmup: int, planned: int) -> None:
         self.planned = planned
-        self.sampler.start(self.graph, self.chains, self.rng)
+        if not self.is_started:
+            self.sampler.start(self.graph, self.chains, self.rng)
         self._warm_up(warmup)
+
+    def snapshot(self) -> dict[str, Any]:
+        state = super().snapshot() | {"times": self._times, "noted": self._noted}
+        if self._gathered:
+            best, draws, heights = self._gathered
+            named = [
+                (at, [{array.name: values for array, values in draw.items()} for draw in own])
+                for at, own in draws.items()
+            ]
+            state["gathered"] = best, named, heights
+        return state
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self._times, self._noted, nodes = state["times"], state["noted"], self.graph.program.variables
+        if "gathered" in state:
+            best, named, heights = state["gathered"]
+            draws = {
+                at: [{nodes[name].stored: values for name, values in draw.items()} for draw in own] for at, own in named
+            }
+            self._gathered = Gathered(best, draws, heights)
+            self._shown = self._gathered if heights else None
+
+    def so_far(self) -> Callable[[], ModeAnswer] | None:
+        if not (shown := self._shown):
+            return None
+        return lambda: self.answer(shown.best, shown.draws, np.array(shown.heights).T, [interruption("log joint")])
+
+    def _gather(self) -> Gathered:
+        first, length = self.round.first, self.round.sweeps
+        if not self._gathered:
+            best = self._best()
+            kept = range(len(self.chains)) if self._keeps_every_chain else [best]
+            self._gathered = Gathered(best, {at: [] for at in kept}, [])
+        (_, draws, heights), count, self.planned = self._gathered, self._draws_kept(length), first + length
+        with self.pausing() as pause:
+            for number in range(len(heights) + 1, count + 1):
+                self.sweep(first + length * number // count - self.swept, pause)
+                for at, own in draws.items():
+                    own.append(self.sampler.values(self.chains[at]))
+                heights.append(self.log_joints[list(draws)])
+                self._shown = self._gathered
+            self.save()
+        return self._gathered
 
     def until_settled(self) -> ModeAnswer:
         settings = self.settings
@@ -115,20 +187,14 @@ class ModeRun(Run):
         elif warmup + length > budget:
             warmup, length = min(warmup, budget // 2), budget - min(warmup, budget // 2)
         self.begin(warmup, warmup + length)
+        if not self._gathered:
+            self.round.first, self.round.sweeps = self.swept, length
         while True:
-            best, first, count = self._best(), self.swept, self._draws_kept(length)
-            kept = range(len(self.chains)) if self._keeps_every_chain else [best]
-            draws: dict[int, list[Draw]] = {at: [] for at in kept}
-            self.planned, heights = first + length, []
-            for number in range(1, count + 1):
-                self.sweep(first + length * number // count - self.swept)
-                for at, own in draws.items():
-                    own.append(self.sampler.values(self.chains[at]))
-                heights.append(self.log_joints[list(kept)])
-            faults = self._faults(first) + self._still(draws[best])
-            if settings.draws or not faults or budget - self.swept < length:
+            best, draws, heights = self._gather()
+            faults = self._faults(self.round.first) + self._still(draws[best])
+            if settings.draws or not faults or budget - self.swept < self.round.sweeps:
                 return self.answer(best, draws, np.array(heights).T, faults)
-            length = min(self.swept, budget - self.swept)
+            self.round.first, self.round.sweeps, self._gathered = self.swept, min(self.swept, budget - self.swept), None
 
     def _best(self) -> int:
         """The chain whose log joint has lately been highest."""
