@@ -220,6 +220,12 @@ class Shards(_Job):
         return [found[shard] for shard in numbers]
 
 
+def even_slices(size: int, count: int) -> list[slice]:
+    """Up to `count` of them, none empty."""
+    count = min(size, count)
+    return [slice(size * at // count, size * (at + 1) // count) for at in range(count)]
+
+
 def workers_of(executor: Any) -> Workers | None:
     return executor if executor is None or isinstance(executor, Workers) else Workers(executor)
 

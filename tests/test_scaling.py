@@ -222,6 +222,20 @@ def test_chains_survive_a_lost_worker(client):
     np.testing.assert_array_equal(found["u"].draws, model.infer({"y": Y[:8]}, **options)["u"].draws)
 
 
+@pytest.mark.slow
+def test_variational_equals_local(executor):
+    data = {"w": np.random.default_rng(1).integers(7, size=(30, 40)) + 6 * (np.arange(30) % 3)[:, None]}
+    options = {"method": "variational", "seed": 2, "restarts": 1}
+    found, local = (ppl.parse(TOPICS).infer(data, executor=each, **options) for each in (executor, None))
+    np.testing.assert_allclose(found["phi"].mean, local["phi"].mean, atol=1e-9)
+    np.testing.assert_allclose(found["z"].probs[0], local["z"].probs[0], atol=1e-9)
+    assert_same(*(ppl.parse(MIXTURE).fit({"y": Y}, executor=each, **options) for each in (executor, None)))
+    with pytest.raises(ppl.ModelError, match="only for a plate"):
+        ppl.parse(SCHOOLS).infer({"y": Y[:8]}, executor=executor, **options)
+    with pytest.raises(ppl.Intractable, match="to partitions"):
+        ppl.parse(MIXTURE).fit(ppl.partitions([{"y": Y}]), executor=executor, **options)
+
+
 def test_shards_are_built_once(executor):
     shards = module.Shards(module.Workers(executor), [list] * 3)
     for _ in range(20):
@@ -258,6 +272,8 @@ def test_what_cannot_use_an_executor_says_so():
         model.fit(cases(), executor=2)
     with pytest.raises(ppl.ModelError, match="on workers"):
         model.fit(ppl.partitions([cases()]))
+    with pytest.raises(ppl.ModelError, match="once for each"):
+        model.fit([ppl.partitions([cases()]), {"a": "u"}], executor=pool)
 
 
 @pytest.mark.slow

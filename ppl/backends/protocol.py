@@ -15,6 +15,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.posterior import Answer, Quantity
+from ppl.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Request:
     ceiling: float = math.inf
     # Whether `auto` is asking a method that is not exact, which may then leave the model to a later one.
     is_auto: bool = False
+    workers: Workers | None = None
     # With an `executor`: what sweeps the built-in samplers' chains on its workers.
     sweeper: Callable[..., None] | None = None
 

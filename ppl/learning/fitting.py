@@ -12,7 +12,7 @@ import numpy as np
 from ppl import progress
 from ppl.backends.options import fraction, whole_number
 from ppl.data.partitions import Partitions
-from ppl.errors import ModelError, counted
+from ppl.errors import counted
 from ppl.learning.choosing import OWN_OPTIONS, estimator_for
 from ppl.learning.jobs import job_of, sources_of
 from ppl.learning.protocol import Estimator, Limits, Run, Runner, Values
@@ -32,8 +32,6 @@ def fit(compilations: Compilations, call: Call, make_model: Callable[..., Any]) 
     rest = {name: value for name, value in options.items() if name not in OWN_OPTIONS}
     call, weights, partitioned = replace(call, options=rest), options.get("weights"), None
     given = call.data if type(call.data) in (list, tuple) else [call.data]
-    if call.workers and call.method == "variational":
-        raise ModelError("variational EM cannot use an `executor`", help="leave it out")
     if any(isinstance(each, Partitions) for each in given):
         from ppl.learning.spreading import Partitioned
 
@@ -44,7 +42,7 @@ def fit(compilations: Compilations, call: Call, make_model: Callable[..., Any]) 
         call = replace(call, data=sources_of(call.data, compilations.plain.program, header))
     job = job_of(compilations, replace(call, workers=None), weights)
     estimator = estimator_for(job)
-    starts = _starts(estimator, restarts, call.seed)
+    starts = cache(lambda: _starts(estimator, restarts, call.seed))
 
     @cache
     def more_starts() -> list[Values]:
@@ -52,17 +50,20 @@ def fit(compilations: Compilations, call: Call, make_model: Callable[..., Any]) 
         return [estimator.start(estimator.given(), rng) for rng in rngs]
 
     def search(runner: Runner) -> list[Run]:
-        runs = _runs(runner, starts, limits)
+        runs = _runs(runner, starts(), limits)
         if restarts is None and estimator.more_restarts and not runs[0].trace[-1] <= runs[-1].trace[-1] + _SAME_HEIGHT:
             return sorted(runs + _runs(runner, more_starts(), limits), key=_rank)
         return runs
 
     if partitioned:
         runs = partitioned.runs(estimator, search)
+    elif call.workers and (sharded := estimator.sharded(call.workers)):
+        with sharded:
+            runs = search(partial(_run_here, estimator, 1))
     elif call.workers:
         from ppl.learning.spreading import spread
 
-        runs = spread(job, call, weights, estimator, starts, search)
+        runs = spread(job, call, weights, estimator, starts(), search)
     else:
         runs = search(partial(_run_here, estimator, call.threads if estimator.is_thread_safe else 1))
     best = runs[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,7 +16,7 @@ from ppl.data.store import Store
 from ppl.ir import tree
 from ppl.ir.operations import Numbers
 from ppl.questions.asking import Call, Compilations
-from ppl.workers import Shards
+from ppl.workers import Shards, Workers
 
 # The flat values of each parameter, by name.
 Values = dict[str, Numbers]
@@ -96,6 +97,10 @@ class Estimator(ABC):
     @abstractmethod
     def run(self, start: Values, limits: Limits) -> Run:
         """`em.strides.stride_on` does this, given a function that takes one step."""
+
+    def sharded(self, workers: Workers) -> AbstractContextManager[None] | None:
+        """If its runs depend on more than their starts: a context within which it spreads its own E-step."""
+        return None
 
     def form(self) -> Any:
         """Equal for estimators whose statistics can be added up; None if it cannot work in shards."""

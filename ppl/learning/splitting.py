@@ -18,7 +18,7 @@ from ppl.data.store import Store
 from ppl.ir.arrays import Axis
 from ppl.ir.operations import Numbers
 from ppl.learning.protocol import Estimator, Job
-from ppl.questions.sending import even_slices
+from ppl.workers import even_slices
 
 
 class Part(NamedTuple):

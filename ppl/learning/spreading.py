@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -108,6 +108,11 @@ class Partitioned:
         self._workers, self._parts, self._weights = call.workers, found[0].parts, weights
         self._sent, rest = Sent.of(compilations, call), [each for each in given if each is not found[0]]
         self._shared = sources_of(rest, compilations.plain.program, weights)
+        variables = compilations.plain.program.variables
+        for name in (name for each in self._shared if isinstance(each, Mapping) for name in each):
+            if name in variables and variables[name].role == "node":
+                cure = "put it in a partition"
+                raise ModelError(f"`{name}` is given beside the partitions, so it would count once for each", help=cure)
         with closing(Copies(self._workers, partial(Sent.with_data, self._sent.with_data(None), self._parts[0]))) as one:
             self.first = [*one.map(_read, [weights])[0], *self._shared]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from ppl.backends.modes.climbing import Point
 from ppl.backends.variational.climbing import Climber, Settings, has_settled
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.frames import Slopes, Summand
+from ppl.backends.variational.sharding import sharded
 from ppl.backends.variational.sweeps import sweep
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch
@@ -29,6 +31,7 @@ from ppl.learning.em.freeing import Twins, params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.questions.asking import Call, Compilations
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
+from ppl.workers import Workers
 
 _ASCENT = Limits(8, 1e-10)
 # Of the bound's size: a fall that rounding alone could make.
@@ -65,6 +68,9 @@ class VariationalEM(Estimator):
         self._readers = {param: list(filter(partial(self._reads, param), self._field.summands)) for param in twins.free}
         # The factors that went with each set of values handed out.
         self._saved: list[tuple[Values, Any]] = []
+
+    def sharded(self, workers: Workers) -> AbstractContextManager[None]:
+        return sharded(self._field, workers)
 
     def _arrays(self, param: Variable) -> list[Array]:
         return [param.stored, *(each for each, sources in self._field.made_from.items() if param.stored in sources)]

@@ -181,7 +181,15 @@ class Question:
         return law
 
     def request(self, targets: list[Quantity] | None, maximise: bool = False) -> Request:
-        return Request(targets, self.call.options, self._law_for, maximise, self.call.seed, self.call.threads)
+        return Request(
+            targets,
+            self.call.options,
+            self._law_for,
+            maximise,
+            self.call.seed,
+            self.call.threads,
+            workers=self.call.workers,
+        )
 
     def choice(
         self,
@@ -220,6 +228,9 @@ class Question:
 
     @contextmanager
     def _plan_on(self, workers: Workers, targets: list[Quantity] | None) -> Iterator[tuple[str, Plan]]:
+        if self.call.method == "variational":
+            yield self.choice(targets).plan()
+            return
         from ppl.questions.chains import sweeping_on
 
         with sweeping_on(workers, self, targets) as sweeper:

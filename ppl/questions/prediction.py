@@ -26,12 +26,12 @@ from ppl.ir.terms import ZERO, const
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.batches import in_one_batch
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
-from ppl.questions.sending import Sent, even_slices, with_files_read
+from ppl.questions.sending import Sent, with_files_read
 from ppl.results.marginal import Estimates, Marginal
 from ppl.results.posterior import Posterior
 from ppl.results.predictions import Predictions
 from ppl.syntax.parser import parse_event
-from ppl.workers import Copies, Workers
+from ppl.workers import Copies, Workers, even_slices
 
 # A job within both is done sooner than a kernel is loaded.
 _FEW_NODES, _FEW_ROWS = 12, 30

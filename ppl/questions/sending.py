@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ppl.compiler.program import Program
 from ppl.data.columns import Table
@@ -43,7 +40,3 @@ def with_files_read(data: Any, program: Program) -> Any:
     if corpus := corpus_data(data, program):
         return corpus
     return opened(data, program) if is_unread(data) else data
-
-
-def even_slices(size: int, count: int) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(np.linspace(0, size, min(size, count) + 1).astype(int).tolist())]

@@ -17,6 +17,7 @@ class Variational(Backend):
         from ppl.backends.variational.answer import MeanField
         from ppl.backends.variational.climbing import Climber, Settings
         from ppl.backends.variational.field import Field
+        from ppl.backends.variational.sharding import sharded
 
         settings, field = Settings.of(request.options), Field(without_predictions(graph))
         field.keep(target.value.term for target in request.targets or ())
@@ -34,8 +35,12 @@ class Variational(Backend):
                 f"`{array.name}`: drawn afterwards where no evidence depends on it" for array in field.graph.dropped
             ]
 
+        def run() -> MeanField:
+            with sharded(field, request.workers):
+                return MeanField(field, climber.run(request.seed), request.seed)
+
         return Plan(
-            lambda: MeanField(field, climber.run(request.seed), request.seed),
+            run,
             _USUAL_SWEEPS * _CELL_COST * climber.cells * climber.starts,
             steps,
         )

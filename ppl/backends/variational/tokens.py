@@ -16,9 +16,9 @@ import numpy as np
 
 from ppl.backends.variational.blends import Blend
 from ppl.backends.variational.blocks import Block, Misfit
+from ppl.backends.variational.counting import Cases, summed
 from ppl.backends.variational.finite import draw_positions, values_of
 from ppl.backends.variational.frames import POINT, Slopes, State, distinct, keys_of
-from ppl.backends.variational.kernels.shares import LANES, share
 from ppl.compiler.program import Variable
 from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
@@ -28,13 +28,13 @@ from ppl.ir.evaluate import Points, ranks_within
 from ppl.ir.operations import Numbers
 from ppl.ir.order import components
 from ppl.ir.terms import Term, cast, index, rewrite, substitute, subterms, total
-from ppl.native.simd import aligned_zeros
 from ppl.networks.structure import starts_of
 from ppl.results.marginal import Estimates
+from ppl.workers import Shards
 
 # A point's row in its table.
 CELLS = index("cells")
-_MOST_CASES, _CHUNK_CELLS = 1 << 27, 1 << 24
+_MOST_CASES = 1 << 27
 # Of a node that is not a target: the most chances that are worked out.
 _MOST_CHANCES = 1 << 24
 
@@ -79,6 +79,8 @@ class Tokens(Block):
     """The values of the last node lie along a `lane`, and those of the others make a token's cases."""
 
     meets_infinity = True
+    # While the counts are summed on workers.
+    shards: Shards | None = None
 
     def __init__(
         self,
@@ -188,6 +190,7 @@ class Tokens(Block):
         other, lengths = copy(self), self._starts[kinds + 1] - self._starts[kinds]
         cases = self._starts[kinds].repeat(lengths) + ranks_within(lengths)
         other._keep(cases)
+        other.shards = None
         other.kind_of, other.repeats, other.tables = np.arange(kinds.size).repeat(lengths), self.repeats[kinds], []
         rows = []
         for table, start, column in zip(self.tables, self._ends, self._rows[cases].T):
@@ -214,6 +217,9 @@ class Tokens(Block):
             np.add.at(counts, column, shares)
         state.values.update(zip(self.moments, np.split(counts.ravel(), self._ends[1:] * self.width)))
 
+    def cases(self) -> Cases:
+        return Cases(self._starts, self._rows, self.repeats, self.offsets, self._priors, self._most_cases)
+
     def update(self, state: State, slopes: Slopes, rate: float = 1.0, only: Numbers | None = None) -> None:
         logs = np.concatenate([*(slopes[array] for array in self.moments), np.zeros(self.width)]).reshape(
             -1, self.width
@@ -225,21 +231,9 @@ class Tokens(Block):
         for rows in self._contested:
             peaks[rows] = peaks[rows].max()
         logs -= peaks
-        shape = len(logs), -(-self.width // LANES) * LANES
-        weights, counts = (aligned_zeros(math.prod(shape)).reshape(shape) for _ in range(2))
-        padded = np.full(shape, -np.inf)
-        padded[:, : self.width], weights[:, : self.width] = logs, np.exp(logs)
-        # Weights below this would be slow to multiply, and count for nothing beside a total that the kernel accepts.
-        weights[weights < 1e-250] = 0
-        count, longest = self.repeats.size, self._most_cases * shape[1]
-        step, totals, scratch = max(1, _CHUNK_CELLS // longest), np.ones(count), aligned_zeros(longest)
-        given = self._starts, self._rows, self.repeats, self.offsets, self._priors, padded, weights, counts, totals
-        taken_out = sum(
-            share(first, min(first + step, count), shape[1], self._rows.shape[1], *given, scratch)
-            for first in range(0, count, step)
-        )
-        flat = counts[:, : self.width].ravel()
-        state.own[self] = logs, flat, taken_out + self.repeats @ np.log(totals)
+        counts, normaliser = summed(self.shards, logs) if self.shards else self.cases().expected(logs)
+        flat = counts.ravel()
+        state.own[self] = logs, flat, normaliser
         state.values.update(zip(self.moments, np.split(flat, self._ends[1:] * self.width)))
 
     def entropy(self, state: State) -> float:
