@@ -11,7 +11,6 @@ from pathlib import Path
 
 from ppl.errors import Error
 
-MOST_UNZIPPED = 256 << 20
 # A sign before plain words, as in the labels "+" and "-ve", runs nothing.
 _FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-][\w. +-]*[^\w. +-])")
 

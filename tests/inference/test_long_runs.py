@@ -10,7 +10,7 @@ import pytest
 
 import ppl
 from ppl import library, progress
-from ppl.backends.mcmc import checkpoints, driver
+from ppl.backends.mcmc import checkpoints, driver, sweeping
 from ppl.cli.main import main
 
 SMALL = "data m = 0\nnode x ~ Normal(m, 1)\nnode y ~ Normal(x, 1)\nnode z ~ Normal(x, 1)"
@@ -40,7 +40,7 @@ def short_slices(monkeypatch):
         run._pace = 23
 
     monkeypatch.setattr(driver.Run, "_slice", sliced)
-    monkeypatch.setattr(driver, "_FIRST_SLICES", 1 << 30)
+    monkeypatch.setattr(sweeping, "_FIRST_SLICES", 1 << 30)
 
 
 def resumed_throughout(run, slices):
@@ -193,3 +193,16 @@ def test_a_disk_that_fills_costs_only_the_later_checkpoints(short_slices, tmp_pa
     first, second = (ppl.parse(SMALL).infer({"y": 1}, checkpoint=tmp_path / "run", **OPTIONS) for _ in range(2))
     assert "the earlier checkpoint stays" in capsys.readouterr().err
     np.testing.assert_array_equal(first["x"].draws, second["x"].draws)
+
+
+@pytest.mark.slow
+def test_a_run_that_changes_its_sampler_resumes(short_slices, tmp_path, monkeypatch):
+    lineages, restore = set(), driver.Run.restore
+    monkeypatch.setattr(driver.Run, "restore", lambda run, state: restore(run, state) or lineages.add(run.lineage))
+    model = ppl.parse("node v ~ Normal(0, 3)\nnode x ~ Normal(0, exp(v))\nnode y ~ StudentT(3, x * v, 0.001)")
+
+    def run(**more):
+        return model.infer({"y": 1}, seed=3, max_sweeps=2500, **more)
+
+    assert_same(resumed_throughout(lambda: run(checkpoint=tmp_path / "run"), 17)[0], stopped(run, 0))
+    assert ("rival",) in lineages
