@@ -5,19 +5,21 @@ from __future__ import annotations
 import json
 import math
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
-from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, __version__
 
 from ppl.cache import cache_folder
 from ppl.errors import ModelError, Source, Span
 from ppl.ir import tree
+from ppl.saving import is_sealed, write_sealed
 from ppl.syntax.layout import lay_out
 from ppl.syntax.mistakes import unexpected_character, unexpected_token
 from ppl.syntax.tables import Run, name_of, number_of, read_runs
@@ -78,19 +80,22 @@ def _parse(source: Source, start: str, runs: Sequence[Run] = ()) -> Any:
 
 @cache
 def _lark() -> Lark:
+    grammar = Path(import_module("ppl.grammar").__path__[0], "pgm.lark").read_text(encoding="utf-8")
+    starts = ["model", "event", "question"]
+    make = partial(Lark, grammar, parser="lalr", lexer="basic", start=starts, keep_all_tokens=True)
     # Building the tables takes longer than the rest of a small run.
-    tables = cache_folder() / f"grammar-{sys.implementation.cache_tag}.lark"
-    with suppress(OSError):
-        tables.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    return Lark(
-        Path(import_module("ppl.grammar").__path__[0], "pgm.lark").read_text(encoding="utf-8"),
-        parser="lalr",
-        lexer="basic",
-        start=["model", "event", "question"],
-        keep_all_tokens=True,
-        transformer=_Builder(),
-        cache=str(tables),
-    )
+    stamp = f"{sys.implementation.cache_tag}-{__version__}-{zlib.crc32(grammar.encode()):x}"
+    tables = cache_folder() / f"grammar-{stamp}.lark"
+    if is_sealed(tables):
+        return make(transformer=_Builder(), cache=str(tables))
+    from tempfile import TemporaryDirectory
+
+    # Lark writes in place and checks nothing, so it is given a file that no other process reads.
+    with suppress(OSError), TemporaryDirectory() as folder:
+        parser = make(transformer=_Builder(), cache=str(made := Path(folder, "tables")))
+        write_sealed(tables, made.read_bytes())
+        return parser
+    return make(transformer=_Builder())
 
 
 def _span(parts: list[Any]) -> Span:
