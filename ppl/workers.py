@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from ppl import progress
@@ -106,8 +107,12 @@ class Workers:
         return [name for turn in range(max(threads.values())) for name in sorted(threads) if turn < threads[name]]
 
     @cached_property
+    def first_places(self) -> list[str]:
+        return self.places()
+
+    @property
     def count(self) -> int:
-        return len(self.places())
+        return len(self.first_places)
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
@@ -172,14 +177,14 @@ class Copies(_Job):
         found, count = dict[int, Any](), self.workers.count
         while waiting := [at for at in range(len(items)) if at not in found]:
             # The recipe goes with as many tasks as there are workers: at first, and after any has been without it.
+            recipes = [] if self._is_sent else [self._recipe] * count
+            # Dask cannot know how long a task is, and might give one worker two while another has none.
+            places = self.workers.first_places if len(waiting) <= count else []
             tasks = [
-                _Task(
-                    self._name, {_ANYONE: [-1]}, work, (items[at],), None if self._is_sent or turn >= count else recipe
-                )
-                for recipe in [self._recipe]
-                for turn, at in enumerate(waiting)
+                (_Task(self._name, {_ANYONE: [-1]}, work, (items[at],), recipe), place or _ANYONE)
+                for at, recipe, place in zip(waiting, chain(recipes, repeat(None)), chain(places, repeat(None)))
             ]
-            for at, (_, done) in zip(waiting, self.workers.run([(task, _ANYONE) for task in tasks]), strict=True):
+            for at, (_, done) in zip(waiting, self.workers.run(tasks), strict=True):
                 found |= {at: done[-1]} if done else {}
                 if activity:
                     progress.report(activity, len(found) / len(items))

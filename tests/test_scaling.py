@@ -287,8 +287,13 @@ def test_commands_take_a_scheduler(client, tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     there = f" --scheduler {client.scheduler.address}"
-    for line in ("predict m.pgm t.csv --log-evidence", "learn t.csv --bootstrap 3"):
+    for line in (
+        "predict m.pgm t.csv --log-evidence",
+        "learn t.csv --bootstrap 3",
+        "run m.pgm --method gibbs --seed 1",
+    ):
         assert printed(line + there) == printed(line)
+    assert main(("run m.pgm" + there).split()) == 1
     assert (
         printed("fit m.pgm --partitions t*.csv" + there).split("\n\n")[0] == printed("fit m.pgm t.csv").split("\n\n")[0]
     )

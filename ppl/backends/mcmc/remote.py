@@ -115,6 +115,7 @@ class Bench:
             sampler = next((each for each in self._samplers() if _form(each) == stretch.form), None)
             if sampler is None:
                 raise Intractable("a worker built another sampler", help="give every worker this version of ppl")
+            sampler.prepare()
             self._sampler, self._environment = sampler, sampler.code.link(self._run.graph.store)
             self._form, self._chains = stretch.form, []
         while len(self._chains) < len(stretch.snapshots):
