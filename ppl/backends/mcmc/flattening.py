@@ -80,7 +80,8 @@ class Flat:
         for loop in inner:
             row = row * loop.size + loop.over
         values = points.full(term).reshape(-1, self.count)
-        if (values == values[:, :1]).all():
+        # A lone point has no loop to read a column in, even if its value is the NaN of a branch that is never taken.
+        if self.count == 1 or (values == values[:, :1]).all():
             is_certain = term.kind == "bool" and not inner
             return const(bool(values[0, 0])) if is_certain else load(self.layout.supply(values[:, 0], term.kind), row)
         if term.kind == "int" and (np.diff(values) == 1).all():
