@@ -75,7 +75,10 @@ class Backend(ABC):
     options: ClassVar[Sequence[str]] = ()
 
     def least_cost(self, graph: FactorGraph, request: Request) -> float:
-        """A quick guess at the least that a plan would cost. `auto` does not ask for one that could not win."""
+        """A quick guess at the least that a plan would cost. `auto` does not ask for one that could not win.
+
+        Below 0, it claims the question: if the method then gives a plan, no cheaper one is looked for.
+        """
         return 0
 
     @abstractmethod

@@ -102,7 +102,7 @@ def choose(graph: FactorGraph, request: Request, method: str, ask_all: bool = Fa
             backend, graph, request if ask_all or not chosen else replace(request, ceiling=best)
         )
         if could_win and isinstance(reply, Plan) and reply.cost < best:
-            chosen, best = name, reply.cost
+            chosen, best = name, reply.cost if least >= 0 else 0
     if len(replies) > 1:
         replies = dict(sorted(replies.items()))
     others = [] if chosen and not ask_all else [pair for pair in _working_backends() if pair[0] not in replies]

@@ -20,7 +20,11 @@ class LinearGaussian(Backend):
         if not _has_continuous_unknown(graph):
             return math.inf
         # The methods for finite unknowns can do without a continuous one only if it is a gap, or is not asked about.
-        is_alone = request.targets is None and graph.remember("continuous node", lambda: _has_unseen_node(graph))
+        # Even then they give only a gap's mean and sd, so with nothing finite to find they have nothing to add.
+        is_alone = request.targets is None and (
+            all(node.is_continuous for node in graph.latents)
+            or graph.remember("continuous node", lambda: _has_unseen_node(graph))
+        )
         return -1 if is_alone else 2 * graph.tabulation_cost
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
