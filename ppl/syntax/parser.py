@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import sys
@@ -9,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
@@ -81,21 +82,18 @@ def _parse(source: Source, start: str, runs: Sequence[Run] = ()) -> Any:
 @cache
 def _lark() -> Lark:
     grammar = Path(import_module("ppl.grammar").__path__[0], "pgm.lark").read_text(encoding="utf-8")
-    starts = ["model", "event", "question"]
-    make = partial(Lark, grammar, parser="lalr", lexer="basic", start=starts, keep_all_tokens=True)
     # Building the tables takes longer than the rest of a small run.
     stamp = f"{sys.implementation.cache_tag}-{__version__}-{zlib.crc32(grammar.encode()):x}"
-    tables = cache_folder() / f"grammar-{stamp}.lark"
-    if is_sealed(tables):
-        return make(transformer=_Builder(), cache=str(tables))
-    from tempfile import TemporaryDirectory
-
-    # Lark writes in place and checks nothing, so it is given a file that no other process reads.
-    with suppress(OSError), TemporaryDirectory() as folder:
-        parser = make(transformer=_Builder(), cache=str(made := Path(folder, "tables")))
-        write_sealed(tables, made.read_bytes())
-        return parser
-    return make(transformer=_Builder())
+    tables = cache_folder() / f"parser-{stamp}.lark"
+    # Lark's own `cache` writes in place and checks nothing.
+    with suppress(OSError):
+        if is_sealed(tables):
+            return Lark.load(io.BytesIO(tables.read_bytes()))
+    starts = ["model", "event", "question"]
+    parser = Lark(grammar, parser="lalr", lexer="basic", start=starts, keep_all_tokens=True, transformer=_Builder())
+    parser.save(saved := io.BytesIO())
+    write_sealed(tables, saved.getvalue())
+    return parser
 
 
 def _span(parts: list[Any]) -> Span:
