@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from ppl.compiler.program import Factor, Variable
+from ppl.compiler.program import Check, Factor, Variable
 from ppl.data.derived import any_in_piece, dependencies
 from ppl.errors import Intractable
 from ppl.factors.checks import verify
@@ -18,7 +19,7 @@ from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import Read, reads_of, spans_of
-from ppl.ir.terms import TRUE, Term, arrays_in
+from ppl.ir.terms import TRUE, Term, arrays_in, is_const
 
 _FEW_PARENTS = 16
 _MOST_VISITS = 1 << 22
@@ -63,7 +64,16 @@ def sums_to_one(graph: FactorGraph, node: Variable) -> bool:
     if law is None or not law.is_generative:
         return False
     factor = graph.program.factor_of[node.stored]
-    return all(verify(graph.store, check) for check in factor.assumes) and _always(graph, law.has_mass(), factor)
+    is_valid = all(verify(graph.store, check) or _only_underflows(graph, check) for check in factor.assumes)
+    return is_valid and _always(graph, law.has_mass(), factor)
+
+
+def _only_underflows(graph: FactorGraph, check: Check) -> bool:
+    """Whether it asks that an exponential be positive, which bounds cannot show, and that is at least a number."""
+    op, args = check.holds.op, check.holds.args
+    if not (op == "lt" and is_const(args[0], 0) and args[1].op == "exp"):
+        return False
+    return verify(graph.store, replace(check, holds=args[1] >= 0, memo=check.memo.setdefault("is a number", {})))
 
 
 def _always(graph: FactorGraph, condition: Term, factor: Factor) -> bool:

@@ -20,3 +20,11 @@ def test_gaps_in_gaussian_nodes_alone_answer_every_affine_question():
     posterior = model.infer({"x": [0, None], "y": [1, None]})
     assert posterior.exact
     assert [posterior["v[1]"].mean, posterior["v[1]"].sd, posterior["y[1]"].sd] == pytest.approx([2, 6, 5])
+
+
+@pytest.mark.parametrize("law", ["Normal(0, exp(h))", "Gamma(2, exp(-h))", "Gamma(2, scale=exp(h))"])
+def test_a_gap_whose_spread_is_an_exponential_is_left_out_of_the_sweeps(law):
+    steps = ppl.parse(f"node h ~ Normal(0, 1); node y[2] ~ {law}").explain({"y": [1, None]}).steps
+    assert "`y`: drawn afterwards where no evidence depends on it" in steps
+    undefined = ppl.parse(f"node g ~ Normal(0, 1); let h = sqrt(g); node y[2] ~ {law}")
+    assert "afterwards" not in undefined.explain({"y": [1, None]})
