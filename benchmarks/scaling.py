@@ -39,7 +39,7 @@ def chains(scale):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 20))
     data = {"x": x, "y": (x @ rng.normal(size=20) / 3 + rng.logistic(size=len(x)) > 0).astype(int)}
-    options = {"method": "nuts", "chains": 4, "warmup": 150, "draws": int(5000 * scale), "seed": 1}
+    options = {"method": "nuts", "chains": 4, "warmup": 150, "draws": int(9000 * scale), "seed": 1}
     return lambda **how: ppl.parse(REGRESSION).infer(data, **options, **how)["b"].mean
 
 
@@ -47,7 +47,7 @@ def e_step(scale):
     rng = np.random.default_rng(0)
     states = rng.integers(24, size=(100, 200)).repeat(10, axis=1)
     data = {"y": states + rng.normal(size=states.shape), "mu": np.arange(24) + 0.3, "move": np.full((24, 24), 1 / 24)}
-    return lambda **how: ppl.parse(SEQUENCES).fit(data, max_iter=max(1, int(60 * scale)), tol=0, **how).params["mu"]
+    return lambda **how: ppl.parse(SEQUENCES).fit(data, max_iter=max(1, int(200 * scale)), tol=0, **how).params["mu"]
 
 
 @contextmanager
