@@ -91,6 +91,12 @@ class Trial:
             except ppl.NotConverged:
                 self.tally[f"{method} did not converge"] += 1
                 continue
+            except ppl.Intractable:
+                # A method for finite unknowns gives nothing of a continuous gap whose parent is a gap.
+                if self.kind != "gaussian" or method not in EXACT[:4]:
+                    raise
+                self.tally[f"{method} refused a gap"] += 1
+                continue
             self.tally[method] += 1
             for word in ("Kalman", "collapsed", "chain", "summed"):
                 self.tally[f"{method}, {word}"] += any(word in step for step in explanation.steps)
