@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 
 class _Model(Protocol):
-    compilations: Compilations
+    @property
+    def compilations(self) -> Compilations: ...
 
 
 class Chain:
