@@ -125,7 +125,7 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
         is_whole = cells.dtype.kind != "f" or not (np.floor(cells) < cells).any()
         first = int(members[0])
         if is_whole and not ((cells < first).any() or (cells >= first + len(members)).any()):
-            return np.subtract(cells, first, dtype=np.float64)
+            return np.subtract(cells, first, dtype=np.float64) if first else cells.astype(np.float64)
     known = codes_of(cells)
     if known and known.cells.size == len(members) > _FEW and tuple(known.cells.tolist()) == members:
         return known.codes.astype(np.float64)

@@ -13,12 +13,14 @@ from ppl.backends.chains.kernels import gathering, logs, paths, scaled
 from ppl.errors import Intractable
 from ppl.ir.operations import Numbers
 from ppl.native.simd import aligned_zeros
+from ppl.results.spares import Spares
 from ppl.threads import in_threads
 
 MOST_CELLS = 1 << 30
 # With more states than this, keeping the predicted weights costs less than working them out again.
 _FEW_STATES, _MOST_KEPT = 32, 1 << 25
 _NO_STATE = np.zeros(1)
+_spares, _FEWEST_LENT = Spares(), 1 << 14
 # What a part's beliefs hold.
 _WEIGHTS, _LOGS, _SMOOTHED = range(3)
 
@@ -26,7 +28,8 @@ _WEIGHTS, _LOGS, _SMOOTHED = range(3)
 def room_for(*shape: int) -> Numbers:
     if math.prod(shape) > MOST_CELLS:
         raise Intractable(f"the answer has {math.prod(shape):.3g} numbers; the limit is {MOST_CELLS:,}")
-    return np.empty(shape)
+    cells = math.prod(shape)
+    return (_spares.lend(cells) if cells >= _FEWEST_LENT else np.empty(cells)).reshape(shape)
 
 
 class Passes:
@@ -130,7 +133,7 @@ class Passes:
 
 def most_probable(job: Job, threads: int | None) -> tuple[Numbers, float]:
     """Each step's state, and the log joint."""
-    blocks, path = job.blocks, np.empty(job.steps)
+    blocks, path = job.blocks, room_for(job.steps)
     sources = room_for(job.steps * blocks.chains.is_tied, (blocks.width + 3) // 4)
     record, viterbi = job.with_fields({b.BELIEFS: sources, b.DRAWS: path}), paths.viterbi_kernel(blocks.lanes)
     return path, _over_parts(job, threads, [], lambda part, work: viterbi(_NO_STATE, record, part, work))
