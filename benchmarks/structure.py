@@ -1,6 +1,6 @@
 """Learning a graph, beside pyAgrum's hill climbing and MIIC and pgmpy's PC, on one thread each.
 
-    python benchmarks/structure.py ../shared/data [--all] [--saved FILE] [--pgmpy PYTHON] [--memory]
+    python benchmarks/structure.py DATA_FOLDER [--all] [--saved FILE] [--pgmpy PYTHON] [--memory]
 
 Times are CPU seconds. Ours runs from a data frame to a fitted model; a peer's from its own input to a bare graph. The
 distance is between CPDAGs. A peer that takes over five minutes is out. `--saved` keeps the peers' graphs and times, and
