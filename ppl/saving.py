@@ -72,3 +72,8 @@ def write_sealed(path: Path, content: bytes) -> None:
     with suppress(OSError, Error):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         write_whole(path, content + hashlib.sha256(content).digest())
+
+
+def is_same_file(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:
+    """Whether writing one would destroy the other."""
+    return os.path.isfile(first) and os.path.isfile(second) and os.path.samefile(first, second)

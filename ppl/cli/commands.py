@@ -28,6 +28,7 @@ from ppl.results.cases import known_variables
 from ppl.results.export import arviz_module
 from ppl.results.posterior import Quantity
 from ppl.results.summary import show_table
+from ppl.saving import is_same_file
 from ppl.storage.files import NETCDF, WHOLE
 from ppl.syntax.parser import parse_query
 from ppl.syntax.printer import print_query
@@ -81,7 +82,7 @@ def check_out(options: Namespace) -> None:
         *(("a data file", path) for path in (*files, _sample_data(options) if "model" in given else None)),
     ]
     for role, path in inputs:
-        if path and os.path.isfile(path) and os.path.isfile(out) and os.path.samefile(path, out):
+        if path and is_same_file(path, out):
             raise ppl.Error(f"`--out` would overwrite {path}, which is {role}", help="write to another file")
     if given.get("checkpoint") and os.path.realpath(given["checkpoint"]) == os.path.realpath(out):
         raise ppl.Error(f"`--out` would overwrite {out}, which is the checkpoint", help="write to another file")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ppl
+from ppl.saving import is_same_file
 
 if TYPE_CHECKING:
     from ppl.ir import tree
@@ -36,7 +36,7 @@ def check_picture(path: str, formats: Sequence[str], inputs: Sequence[str]) -> N
     if not Path(path).parent.is_dir():
         raise ppl.Error(f"cannot write {path}: there is no folder {Path(path).parent}")
     for given in inputs:
-        if os.path.isfile(given) and os.path.isfile(path) and os.path.samefile(given, path):
+        if is_same_file(given, path):
             raise ppl.Error(f"the picture would overwrite {given}, which is an input", help="write to another file")
 
 

@@ -10,15 +10,10 @@ from ppl.factors.conditionals import CONSTANT, Expansion, Focus, Statistic, log_
 from ppl.ir.arrays import Loop
 from ppl.ir.formulas import weigh
 from ppl.ir.terms import ZERO, Term, cast, choose, const, index, load, reduce, substitute, total
+from ppl.native.rooms import nested
 from ppl.native.statements import OUT, Function, Put, Repeat, Statement, When
 
 _LINEAR, _SQUARE = Statistic(1), Statistic(2)
-
-
-def within(loops: Sequence[Loop], body: list[Statement]) -> list[Statement]:
-    for over, size in reversed(loops):
-        body = [Repeat(over, size, body)]
-    return body
 
 
 def summed(parts: Iterable[Part]) -> Term:
@@ -46,7 +41,7 @@ def finite_weights(units: Units, parts: Sequence[Part], least: Term, size: Term)
 
     focus, statements = units.focus(value), for_each_value(ZERO, adds=False)
     for part in parts:
-        statements += within(part.loops, for_each_value(focus.on(total(part.terms), part.only), adds=True))
+        statements += nested(part.loops, for_each_value(focus.on(total(part.terms), part.only), adds=True))
     return Function(statements)
 
 
@@ -65,7 +60,7 @@ class Split(NamedTuple):
         """Leaves the coefficient of each in `out`."""
         body: list[Statement] = [Put(OUT, const(at), ZERO) for at in range(len(statistics))]
         for loops, found in self.coefficients:
-            body += within(loops, [Put(OUT, const(statistics.index(key)), term, True) for key, term in found.items()])
+            body += nested(loops, [Put(OUT, const(statistics.index(key)), term, True) for key, term in found.items()])
         return body
 
 
@@ -120,5 +115,5 @@ def dirichlet_counts(units: Units, parts: Sequence[Part], size: Term) -> Functio
         for loops, guard, address, weight in counts:
             place = address - units.address
             is_in_row = choose(guard, (place >= 0) & (place < size), False)
-            body += within((*part.loops, *loops), [When(is_in_row, [Put(OUT, place, weight, True)])])
+            body += nested((*part.loops, *loops), [When(is_in_row, [Put(OUT, place, weight, True)])])
     return Function(body)

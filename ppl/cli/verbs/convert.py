@@ -13,6 +13,7 @@ from ppl import library
 from ppl.cli.inputs import as_told
 from ppl.data.files import extension
 from ppl.formats import files
+from ppl.saving import is_same_file
 
 
 def add_command(chooser: Any) -> None:
@@ -39,7 +40,7 @@ def convert(options: Namespace) -> None:
     files.check_extension(path)
     outputs = [path, files.evidence_path(path)] if extension(path) == ".uai" else [path]
     for given in (options.model, library.model_paths().get(options.model), *options.data):
-        if given and os.path.isfile(given) and any(each.is_file() and each.samefile(given) for each in outputs):
+        if given and any(is_same_file(given, each) for each in outputs):
             raise ppl.Error(f"this would overwrite {given}, which is an input", help="write to another file")
     # A .pgm file needs no sizes or inputs.
     is_sampled = not (options.data or extension(path) == ".pgm" or os.path.isfile(options.model))

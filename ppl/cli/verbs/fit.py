@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
@@ -14,6 +13,7 @@ import ppl
 from ppl.cli import commands, output
 from ppl.cli.inputs import as_told
 from ppl.formats import files
+from ppl.saving import is_same_file
 
 if TYPE_CHECKING:
     from ppl.questions.asking import Call
@@ -87,7 +87,7 @@ def fit(options: Namespace) -> None:
     if is_model:
         files.check_extension(Path(options.result))
         for given in (options.model, options.table or options.model, *options.data):
-            if os.path.isfile(given) and os.path.isfile(options.result) and os.path.samefile(given, options.result):
+            if is_same_file(given, options.result):
                 raise ppl.Error(f"`--out` would overwrite {given}, which is an input", help="write to another file")
     model, call = ppl.load(options.model), call_of(options)
     if options.partitions:

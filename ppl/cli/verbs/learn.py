@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import ppl
 from ppl.cli import inputs, output
 from ppl.formats import files
+from ppl.saving import is_same_file
 
 _PASSED_ON = (
     *("score", "prior_rows", "tabu", "restarts", "test", "alpha", "max_given", "root", "target", "treewidth"),
@@ -85,7 +85,7 @@ def learn(options: Namespace) -> None:
         files.check_extension(path)
         if not path.parent.is_dir():
             raise ppl.Error(f"cannot write {path}: there is no folder {path.parent}")
-        if path.is_file() and os.path.isfile(options.table) and path.samefile(options.table):
+        if is_same_file(options.table, path):
             raise ppl.Error(
                 f"`--out` would overwrite {options.table}, which is the table", help="write to another file"
             )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.backends.mcmc.code import summed, within
+from ppl.backends.mcmc.code import summed
 from ppl.backends.mcmc.collapsed.rewrite import Collapse, restricted
 from ppl.backends.mcmc.collapsed.tables import Table, at_points, without_markers
 from ppl.backends.mcmc.kernels import draws, frame
@@ -22,6 +22,7 @@ from ppl.ir.evaluate import Points
 from ppl.ir.formulas import log, log_rising, weigh
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import FALSE, ONE, ZERO, Term, choose, const, index, load, substitute, total
+from ppl.native.rooms import nested
 from ppl.native.statements import OUT, Function, Put, Repeat, Statement, When
 
 _LEAST_PRODUCT = 1e-50
@@ -76,7 +77,7 @@ def label_step(collapse: Collapse, layout: Layout, node: Variable, mask: Numbers
     folding = [Put(OUT, k, log(product), True), Put(OUT, product_at, ONE)]
 
     def for_each_draw(body: Callable[[Table, LogCount], Sequence[Statement]]) -> list[Statement]:
-        nests = (within((*loops, *draw.loops), [When(draw.guard, body(table, draw))]) for loops, table, draw in found)
+        nests = (nested((*loops, *draw.loops), [When(draw.guard, body(table, draw))]) for loops, table, draw in found)
         return [statement for nest in nests for statement in nest]
 
     def weighed(table: Table, draw: LogCount) -> list[Statement]:
