@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import Intractable
-from ppl.ir.evaluate import ranks_within
+from ppl.ir.evaluate import ranges, ranks_within
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import starts_of
 
@@ -64,7 +64,7 @@ def fronts_of(rows: Numbers, variables: Numbers, count: int, most_operations: fl
     own, size = np.concatenate(owns), np.concatenate(sizes)
     lists = np.sort(np.arange(size.size).repeat(size) * count + ranks[np.concatenate(listed)]) % count
     lengths = size.repeat(own) - ranks_within(own)
-    others = lists[(size.cumsum().repeat(own) - lengths).repeat(lengths) + ranks_within(lengths)]
+    others = lists[ranges(size.cumsum().repeat(own) - lengths, lengths)]
     return Fronts(ranks, starts_of(own), starts_of(lengths), others, operations)
 
 

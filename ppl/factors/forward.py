@@ -12,7 +12,7 @@ from ppl.distributions.laws import Basic
 from ppl.errors import ImpossibleEvidence, ModelError
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array
-from ppl.ir.evaluate import Points, ranks_within
+from ppl.ir.evaluate import Points, ranges
 from ppl.ir.formulas import Vector
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
@@ -97,7 +97,7 @@ def _draw(
         if law and law.is_vector:
             drawn = np.broadcast_to(drawn.reshape(len(chunk), -1), (len(chunk), width.max()))
             drawn = drawn[np.arange(width.max()) < width[:, None]]
-            first, draws = first.repeat(width) + ranks_within(width), draws.repeat(width)
+            first, draws = ranges(first, width), draws.repeat(width)
         if amend:
             drawn = amend(node, first, drawn)
         if failed is not None and (lost := np.isnan(drawn)).any():

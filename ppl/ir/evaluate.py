@@ -146,6 +146,11 @@ def ranks_within(counts: Numbers) -> Numbers:
     return ranks
 
 
+def ranges(starts: Numbers, counts: Numbers) -> Numbers:
+    """start..start+n-1 for each start and n, end to end."""
+    return np.asarray((starts - (counts.cumsum() - counts)).repeat(counts) + np.arange(counts.sum()))
+
+
 def row_numbers(starts: Numbers) -> Numbers:
     """The row of each element, given where each row starts and where the last one ends."""
     return np.arange(starts.size - 1).repeat(np.diff(starts))

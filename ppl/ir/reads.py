@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.ir.arrays import Array, Loop
-from ppl.ir.evaluate import Points, ranks_within
+from ppl.ir.evaluate import Points, ranges
 from ppl.ir.intervals import IntervalReader, Intervals
 from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.terms import TRUE, Term, index
@@ -83,7 +83,7 @@ class Spans:
         if self.first is self.last:
             return self.instances, self.first
         widths = self.last - self.first + 1
-        return self.instances.repeat(widths), self.first.repeat(widths) + ranks_within(widths)
+        return self.instances.repeat(widths), ranges(self.first, widths)
 
 
 def spans_of(read: Read, points: Points, bounds: IntervalReader, size: int) -> Spans:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.ir.evaluate import ranks_within, row_numbers
+from ppl.ir.evaluate import ranges, row_numbers
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import starts_of
 
@@ -50,7 +50,7 @@ class Rows(NamedTuple):
 
     def take(self, rows: Numbers) -> Rows:
         lengths = self.starts[rows + 1] - self.starts[rows]
-        entries = self.starts[rows].repeat(lengths) + ranks_within(lengths)
+        entries = ranges(self.starts[rows], lengths)
         return Rows(starts_of(lengths), self.variables[entries], self.coefficients[entries], self.offsets[rows])
 
     def plus(self, other: Rows, times: float) -> Rows:

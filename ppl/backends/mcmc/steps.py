@@ -13,7 +13,7 @@ from ppl.backends.mcmc.neighbours import Units
 from ppl.backends.mcmc.settings import Settings
 from ppl.compiler.program import Variable
 from ppl.factors.graph import FactorGraph
-from ppl.ir.evaluate import ranks_within
+from ppl.ir.evaluate import ranges
 from ppl.ir.operations import LARGEST_INTEGER, Numbers
 from ppl.native.kernel import Kernel
 from ppl.native.statements import Function
@@ -88,7 +88,7 @@ def step_for(
     offset, widths = units.layout.offsets[units.array], units.stop - units.first
     sites_in_unit = np.where(widths > 1, widths, 0) if units.is_row and not by_rows else np.ones_like(widths)
     fields: dict[int, Field] = {
-        frame.ADDRESSES: offset + units.first.repeat(sites_in_unit) + ranks_within(sites_in_unit),
+        frame.ADDRESSES: offset + ranges(units.first, sites_in_unit),
         frame.UNITS: np.arange(widths.size).repeat(sites_in_unit),
         frame.ROWS: offset + np.column_stack([units.first, units.stop]) if units.is_row else 0,
         frame.SCALE: scale_of(units.node),

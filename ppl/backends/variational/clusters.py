@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl.backends.linear.rows import Rows
-from ppl.ir.evaluate import ranks_within
+from ppl.ir.evaluate import ranges, ranks_within
 from ppl.ir.operations import Numbers
 
 _FEWEST_VARIABLES, _LARGEST, _MOST_PAIRS = 20, 64, 1 << 26
@@ -31,7 +31,7 @@ class Layout:
         columns[self.order] = ranks_within(self.counts) % sizes[self.order]
         self.diagonal, lengths = starts + columns, rows.lengths[rows.owners]
         first = np.arange(lengths.size).repeat(lengths)
-        second = rows.starts[rows.owners].repeat(lengths) + ranks_within(lengths)
+        second = ranges(rows.starts[rows.owners], lengths)
         cells = starts[rows.variables[first]] + columns[rows.variables[second]]
         entries = rows.coefficients[first] * rows.coefficients[second], cells, np.append(0, (rows.lengths**2).cumsum())
         self.pairs: Any = csr_array(entries, (rows.offsets.size, int(sizes.sum())))

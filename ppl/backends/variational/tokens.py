@@ -24,7 +24,7 @@ from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import Piece, Unknowns
 from ppl.ir.arrays import Array
-from ppl.ir.evaluate import Points, ranks_within
+from ppl.ir.evaluate import Points, ranges
 from ppl.ir.operations import Numbers
 from ppl.ir.order import components
 from ppl.ir.terms import Term, cast, index, rewrite, substitute, subterms, total
@@ -188,7 +188,7 @@ class Tokens(Block):
     def restricted(self, kinds: Numbers) -> Tokens:
         """For a minibatch: only these tokens, and the rows that they use."""
         other, lengths = copy(self), self._starts[kinds + 1] - self._starts[kinds]
-        cases = self._starts[kinds].repeat(lengths) + ranks_within(lengths)
+        cases = ranges(self._starts[kinds], lengths)
         other._keep(cases)
         other.shards = None
         other.kind_of, other.repeats, other.tables = np.arange(kinds.size).repeat(lengths), self.repeats[kinds], []

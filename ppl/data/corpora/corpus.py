@@ -15,7 +15,7 @@ from ppl.data.columns import objects
 from ppl.data.corpora.words import Tokeniser
 from ppl.data.entries import as_cells, is_nested
 from ppl.errors import DataError, counted, did_you_mean, listing
-from ppl.ir.evaluate import ranks_within, row_numbers
+from ppl.ir.evaluate import ranges, row_numbers
 from ppl.ir.operations import Numbers
 
 
@@ -79,7 +79,7 @@ class Corpus:
         except (IndexError, TypeError) as error:
             raise DataError(f"cannot pick these from {counted(len(self), 'document')}: {error}") from None
         lengths = self.lengths[rows]
-        codes = self.codes[self.starts[rows].repeat(lengths) + ranks_within(lengths)]
+        codes = self.codes[ranges(self.starts[rows], lengths)]
         columns = {name: cells[rows] for name, cells in self.columns.items()}
         return replace(self, codes=codes, starts=np.append(0, lengths.cumsum()), columns=columns)
 

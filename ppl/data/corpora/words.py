@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.ir.evaluate import ranks_within
+from ppl.ir.evaluate import ranges
 from ppl.ir.operations import Numbers
 
 # Articles, pronouns, auxiliaries, prepositions, conjunctions and the commonest adverbs.
@@ -73,7 +73,7 @@ class Tokeniser(NamedTuple):
         sizes = np.diff(parts.starts).astype(np.int32)[pieces.codes]
         starts = np.append(0, sizes.cumsum())[pieces.starts]
         kept, sizes = pieces.codes[sizes > 0], sizes[sizes > 0]
-        return Numbered(parts.codes[parts.starts[kept].repeat(sizes) + ranks_within(sizes)], starts, parts.labels)
+        return Numbered(parts.codes[ranges(parts.starts[kept], sizes)], starts, parts.labels)
 
     def _words_of(self, pieces: Sequence[str]) -> Iterator[list[str]]:
         text = self.normal("\n".join(pieces))

@@ -13,7 +13,7 @@ from ppl.backends.mcmc.collapsed.tokens import Tokens, aligned, element_of, keys
 from ppl.data.store import Store
 from ppl.factors.pieces import Unknowns
 from ppl.ir.arrays import Axis
-from ppl.ir.evaluate import Points, ranks_within
+from ppl.ir.evaluate import Points, ranges
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import ZERO, Term, index
@@ -112,7 +112,7 @@ def runs_of(collapse: Collapse, tokens: Tokens) -> Runs | None:
     merged = _changes([column[order] for column in columns[depth:]])
     if 2 * merged.size < order.size:
         # Tokens that differ in their group, or in their options, may come in any order.
-        moved = starts[order].repeat(lengths[order]) + ranks_within(lengths[order])
+        moved = ranges(starts[order], lengths[order])
         words[:count], sites = words[moved], moved if sites is None else sites[moved]
         lengths, columns = np.add.reduceat(lengths[order], merged), [column[order[merged]] for column in columns]
     first_rows, groups = np.unique(columns[depth], return_inverse=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.backends.mcmc.tabled.kernels import graphs
 from ppl.errors import listing
 from ppl.factors.graph import FactorGraph
-from ppl.ir.evaluate import ranks_within
+from ppl.ir.evaluate import ranges
 from ppl.ir.operations import Numbers
 from ppl.networks.grounding import Network
 from ppl.networks.structure import Structure, starts_of
@@ -21,7 +21,7 @@ def runs(starts: Numbers, chosen: Numbers) -> tuple[Numbers, Numbers]:
     """The places in the `chosen` runs, end to end, and how long each run is."""
     firsts = starts[chosen]
     widths = starts[chosen + 1] - firsts
-    return firsts.repeat(widths) + ranks_within(widths), widths
+    return ranges(firsts, widths), widths
 
 
 def _strides(structure: Structure) -> tuple[Numbers, Numbers]:
