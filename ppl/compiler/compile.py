@@ -46,9 +46,11 @@ class Compiler:
         self._body = Fragment()
         self._in_place: set[str] = set()
         self._sketching = self._is_complete = False
-        self._grids = Grids(self._context(()), self._variables, self._domains)
+        self._grids = Grids(statements, self._context(()), self._variables, self._domains)
+        may_recur = False
         for group in self._outline.groups:
             if self._outline.is_recursive(group):
+                may_recur = True
                 self._declare_recursive(group)
             else:
                 self._declare(group[0])
@@ -69,7 +71,9 @@ class Compiler:
         self._is_complete = True
         queries = tuple(statement for statement, _ in self._outline.statements if isinstance(statement, tree.Query))
         variables = {name: self._variables[name] for name in self._outline.entries if name in self._variables}
-        self.program = Program(variables | self._variables, self._domains, self._body, required, queries, self._forced)
+        self.program = Program(
+            variables | self._variables, self._domains, self._body, required, queries, self._forced, may_recur
+        )
 
     def top_level(self, fragment: Fragment) -> Context:
         return Context(self, fragment.checks)

@@ -1,5 +1,6 @@
 """What a distribution's arguments must satisfy."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -80,6 +81,26 @@ def renormalised(numbers: Numbers) -> Numbers | None:
     """None unless every row along the last axis is probabilities."""
     totals = np.add.reduce(numbers, axis=-1, keepdims=True)
     return numbers / totals if np.abs(totals - 1).max() <= _LEEWAY and numbers.min() >= 0 else None
+
+
+def each_renormalised(tables: Sequence[Numbers]) -> list[Numbers | None]:
+    """As `renormalised`. Those of one width are worked together, since a call costs more than a small table."""
+    widths: dict[int, list[int]] = {}
+    for at, numbers in enumerate(tables):
+        widths.setdefault(numbers.shape[-1], []).append(at)
+    found: list[Numbers | None] = [None] * len(tables)
+    with np.errstate(over="ignore"):
+        for width, places in widths.items():
+            rows = renormalised(np.concatenate([tables[at] for at in places], axis=None).reshape(-1, width))
+            if rows is None:
+                for at in places:
+                    found[at] = renormalised(tables[at])
+                continue
+            cells, stop = rows.ravel(), 0
+            for at in places:
+                start, stop = stop, stop + tables[at].size
+                found[at] = cells[start:stop].reshape(tables[at].shape)
+    return found
 
 
 def first_bad_row(numbers: Numbers) -> tuple[int, ...]:

@@ -6,130 +6,118 @@ The result is what the general rules give. Anything unusual, and every mistake, 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from ppl.compiler.branches import MOST_CASES
-from ppl.compiler.constraints import renormalised
+from ppl.compiler.constraints import each_renormalised
 from ppl.compiler.context import Context
 from ppl.compiler.declarations import TYPES
-from ppl.compiler.domains import domain_of
-from ppl.compiler.program import Factor, Tensor, Variable, WrittenTable
+from ppl.compiler.domains import domain_of, label_of
+from ppl.compiler.lookups import listed_node, lookup
+from ppl.compiler.program import Factor, Variable, WrittenTable
 from ppl.compiler.written import is_listed_node
-from ppl.distributions.catalogue import FAMILIES
-from ppl.distributions.laws import Basic
 from ppl.ir import tree
-from ppl.ir.arrays import BOOL, Array, Domain, constant_array
-from ppl.ir.formulas import Vector, log
+from ppl.ir.arrays import BOOL, Array, Domain
 from ppl.ir.labels import is_plain, show_label, show_literal
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import ZERO, Term, cast, index, load
 
 _ANY = -1
 _MOST_SUBJECTS = 60
 
 
-class _Table(NamedTuple):
-    """`numbers` has an axis for each of `nodes`, and then any of a row's own. `case` counts along the former."""
-
-    nodes: tuple[Array, ...]
-    numbers: Numbers
-    case: Term
-
-
 class Grids:
-    """`variables` and `domains` are those declared so far."""
+    """For the statements outside any plate. `variables` and `domains` are those declared so far."""
 
-    def __init__(self, context: Context, variables: Mapping[str, Variable], domains: Mapping[str, Domain]) -> None:
+    def __init__(
+        self,
+        statements: Iterable[tree.Statement],
+        context: Context,
+        variables: Mapping[str, Variable],
+        domains: Mapping[str, Domain],
+    ) -> None:
         self._context, self._variables, self._domains = context, variables, domains
-        self._ranges: dict[tuple[object, ...], Domain] = {}
+        self._listed: dict[str, tuple[Array, Domain]] = {}
+        self._unnamed: dict[tuple[object, ...], Domain] = {}
         self._spellings: dict[Domain, dict[str, int]] = {}
+        self._orders: dict[tuple[object, ...], Numbers | None] = {}
+        nodes = [each for each in statements if isinstance(each, tree.Declaration) and each.kind == "node"]
+        tables = {node.name.name: table for node in nodes if (table := node.table or _categorical(node.law))}
+        self._tables = dict(
+            zip(tables, zip(tables.values(), each_renormalised([each.numbers for each in tables.values()])))
+        )
 
     def node(self, statement: tree.Declaration) -> tuple[Variable, list[Factor]] | None:
-        """For a statement outside any plate."""
-        if statement.kind != "node" or statement.subscripts:
+        name, span = statement.name.name, statement.name.span
+        table, rows = self._tables.get(name, (None, None))
+        if statement.kind != "node" or statement.subscripts or (rows is None and statement.law):
             return None
-        table = self._categorical(statement.law) if statement.law else None
-        domain = self._domain(statement.type) if table or not statement.law else None
-        if domain is None:
+        if (domain := self._domain(statement.type)) is None:
             return None
-        name, span, size = statement.name.name, statement.name.span, domain.size.value
-        array = Array(
-            name, "bool" if domain is BOOL else "int", domain=domain, bounds=(0, size - 1), is_random=True, span=span
-        )
-        node = Variable(name, "node", Tensor((), load(array, ZERO), domain), span, array, "category")
-        if table is None:
-            return node, []
-        rows = renormalised(table.numbers) if table.numbers.shape[len(table.nodes) :] == (size,) else None
-        if rows is None:
-            return None
-        cells, start, over = constant_array(rows), table.case * domain.size, index("k")
-        node.law = Basic(
-            FAMILIES["Categorical"], (Vector(over, domain.size, load(cells, start + over)),), values=domain
-        )
-        density, written = log(load(cells, start + cast(node.value.term, "int"))), (*table.nodes, array)
-        return node, [Factor((), density, span, node, (), start, table=WrittenTable(written, rows, table.numbers))]
+        node, factors = listed_node(name, domain, span), []
+        if table and rows is not None:
+            if rows.shape[1] != domain.size.value or not (written := self._written(table, rows, node.stored)):
+                return None
+            factors.append(lookup(written, span, node))
+        self._listed[name] = node.stored, domain
+        return node, factors
 
     def factor(self, potential: tree.Expr) -> Factor | None:
-        table = self._table(potential) if isinstance(potential, tree.Match) else None
-        if table is None or table.numbers.ndim != len(table.nodes):
-            return None
-        term = log(load(constant_array(table.numbers), table.case))
-        return Factor((), term, potential.span, table=WrittenTable(table.nodes, table.numbers, table.numbers))
+        table = _plain_table(potential) if isinstance(potential, tree.Match) else None
+        written = self._written(table, table.numbers) if table and table.numbers.ndim == 1 else None
+        return written and lookup(written, potential.span)
 
     def _domain(self, written: tree.Expr | None) -> Domain | None:
-        domain = None
         if isinstance(written, tree.Name) and written.name not in TYPES:
             is_bool = written.name == "bool" and not self._context.knows("bool")
             domain = BOOL if is_bool else self._domains.get(written.name)
-        elif isinstance(written, tree.Members):
-            domain = domain_of(written, self._context)
+            return domain if domain and domain.known_members else None
+        key: tuple[object, ...]
+        if isinstance(written, tree.Members):
+            labels = tuple(map(label_of, written.labels))
+            key = (labels, *map(type, labels))
         elif isinstance(written, tree.Range) and type(written.first) is type(written.last) is tree.Literal:
             key = (*written.first.fields(), *written.last.fields(), written.span.text)
-            if key not in self._ranges:
-                self._ranges[key] = domain_of(written, self._context)
-            domain = self._ranges[key]
-        return domain if domain and domain.known_members else None
-
-    def _categorical(self, law: tree.Expr) -> _Table | None:
-        if not isinstance(law, tree.Call) or law.function.name != "Categorical" or law.keywords:
+        else:
             return None
-        match law.arguments:
-            case [tree.Match() as match]:
-                return self._table(match)
-            case [tree.ArrayLiteral(items)]:
-                row = _plain_numbers(items)
-                return None if row is None else _Table((), np.array(row, np.float64), ZERO)
-        return None
+        if key not in self._unnamed:
+            self._unnamed[key] = domain_of(written, self._context)
+        return self._unnamed[key] if self._unnamed[key].known_members else None
 
-    def _table(self, match: tree.Match) -> _Table | None:
-        grid = match if isinstance(match, tree.Grid) else _as_grid(match)
-        if grid is None:
-            return None
-        nodes: list[Array] = []
-        domains, case = [], ZERO
-        for subject in grid.subjects:
-            node = self._variables.get(subject.name) if isinstance(subject, tree.Name) else None
-            if not (node and node.array and node.domain and is_listed_node(node.array)) or node.array in nodes:
+    def _written(self, table: tree.PlainTable, rows: Numbers, *own: Array) -> WrittenTable | None:
+        """`rows` stand for the table's numbers, and get an axis for each subject."""
+        nodes, domains, shape = [], [], []
+        for name in table.subjects:
+            if not (found := self._listed.get(name) or self._other_node(name)) or found[0] in nodes:
                 return None
-            position = cast(node.value.term, "int")
-            case = case * node.domain.size + position if nodes else position
-            nodes.append(node.array)
-            domains.append(node.domain)
-        shape, numbers = [domain.size.value for domain in domains], grid.numbers
+            nodes.append(found[0])
+            domains.append(found[1])
+            shape.append(found[1].size.value)
         if math.prod(shape) > MOST_CASES or len(shape) > _MOST_SUBJECTS:
             return None
-        if grid.patterns is not None:
-            try:
-                picks = [list(map(self._positions(d).__getitem__, column)) for d, column in zip(domains, grid.patterns)]
-            except KeyError:
+        numbers = table.numbers
+        if table.patterns is not None:
+            key = (table.patterns, *domains)
+            if (taken := self._orders.get(key)) is None:
+                taken = self._orders[key] = self._order(table.patterns, domains, shape)
+            if taken is None:
                 return None
-            if (taken := _row_of_each_case(picks, shape)) is None:
-                return None
-            numbers = numbers[taken]
-        return _Table(tuple(nodes), numbers.reshape(*shape, *numbers.shape[1:]), case)
+            rows, numbers = rows.take(taken, 0), numbers.take(taken, 0)
+        shape += numbers.shape[1:]
+        return WrittenTable((*nodes, *own), rows.reshape(shape), numbers.reshape(shape))
+
+    def _other_node(self, name: str) -> tuple[Array, Domain] | None:
+        """One that the general rules declared."""
+        node = self._variables.get(name)
+        return (node.array, node.domain) if node and node.array and node.domain and is_listed_node(node.array) else None
+
+    def _order(self, patterns: Sequence[Sequence[str]], domains: list[Domain], shape: list[int]) -> Numbers | None:
+        try:
+            picks = [list(map(self._positions(d).__getitem__, column)) for d, column in zip(domains, patterns)]
+        except KeyError:
+            return None
+        return _row_of_each_case(picks, shape)
 
     def _positions(self, domain: Domain) -> dict[str, int]:
         """By the usual spellings of its members."""
@@ -148,8 +136,23 @@ def _plain_numbers(items: Sequence[tree.Expr]) -> list[float] | None:
     return numbers if len(numbers) == len(items) > 0 else None
 
 
-def _as_grid(match: tree.Match) -> tree.Grid | None:
-    """For a table of plain numbers that was parsed a token at a time."""
+def _categorical(law: tree.Expr | None) -> tree.PlainTable | None:
+    if not isinstance(law, tree.Call) or law.function.name != "Categorical" or law.keywords:
+        return None
+    match law.arguments:
+        case [tree.Match() as match] if (table := _plain_table(match)) and table.numbers.ndim == 2:
+            return table
+        case [tree.ArrayLiteral(items)] if row := _plain_numbers(items):
+            return tree.PlainTable((), None, np.array([row], np.float64))
+    return None
+
+
+def _plain_table(match: tree.Match) -> tree.PlainTable | None:
+    names = [subject.name for subject in match.subjects if isinstance(subject, tree.Name)]
+    if len(names) < len(match.subjects):
+        return None
+    if isinstance(match, tree.Grid):
+        return tree.PlainTable(names, match.patterns, match.numbers)
     numbers, cases, shapes = [], [], set()
     for row in match.rows:
         items = row.result.items if isinstance(row.result, tree.ArrayLiteral) else None
@@ -160,8 +163,7 @@ def _as_grid(match: tree.Match) -> tree.Grid | None:
         if any(isinstance(each, tree.Name) and not is_plain(each.name) for each in row.patterns):
             return None
         cases.append([each.name if isinstance(each, tree.Name) else show_literal(each.value) for each in row.patterns])
-    table = np.array(numbers, np.float64).reshape(-1, *shapes.pop())
-    return tree.Grid(match.subjects, list(zip(*cases)), table, lambda: match.rows, span=match.span)
+    return tree.PlainTable(names, tuple(zip(*cases)), np.array(numbers, np.float64).reshape(-1, *shapes.pop()))
 
 
 def _row_of_each_case(columns: Sequence[list[int]], shape: Sequence[int]) -> Numbers | None:

@@ -65,7 +65,7 @@ class Outline:
                 kind = "query" if isinstance(statement, tree.Query) else "domain"
                 raise ModelError(f"a `{kind}` cannot be in a plate", statement.span, "move it out")
         self.ragged = self._ragged_domains()
-        self.uses = {name: self._names([*entry.heading(), *entry.body()]) for name, entry in self.entries.items()}
+        self.uses = {name: self._uses(entry) for name, entry in self.entries.items()}
         self._refuse_cycles()
 
     def _add(self, entry: Entry) -> None:
@@ -76,7 +76,10 @@ class Outline:
                 cure = "declare all its elements in one plate, with `if first(t) then ... else ...`"
             message = f"`{name.name}` is declared twice"
             raise ModelError(message, name.span, f"the first is on line {first.statement.span.line}; {cure}")
-        if isinstance(statement, tree.Declaration):
+        if isinstance(statement, tree.DomainStatement):
+            if name.name in (*TYPES, "bool"):
+                raise ModelError(f"`{name.name}` is a built-in type", name.span, "give this domain another name")
+        elif not statement.table:
             has_value, has_law = statement.value is not None, statement.law is not None
             is_sound = {
                 "data": not has_law,
@@ -87,8 +90,6 @@ class Outline:
             if not is_sound[statement.kind]:
                 message = f"this is not the form of a `{statement.kind}` statement"
                 raise ModelError(message, statement.span, f"write {_SHAPES[statement.kind]}")
-        elif name.name in (*TYPES, "bool"):
-            raise ModelError(f"`{name.name}` is a built-in type", name.span, "give this domain another name")
         self.entries[name.name] = entry
 
     def _ragged_domains(self) -> dict[str, tuple[tree.Binder, ...]]:
@@ -103,6 +104,14 @@ class Outline:
                 if name and is_row and name.name not in self.entries:
                     found.setdefault(name.name, (*around, binder))
         return found
+
+    def _uses(self, entry: Entry) -> list[str]:
+        node = entry.statement
+        if not isinstance(node, tree.Declaration) or not node.table or entry.plates or self.ragged:
+            return self._names([*entry.heading(), *entry.body()])
+        # Such a node's type is a name, or else has none in it.
+        found = [node.type.name] if isinstance(node.type, tree.Name) and node.type.name not in TYPES else []
+        return [name for name in (*found, *node.table.subjects) if name in self.entries]
 
     def _names(self, exprs: list[tree.Expr]) -> list[str]:
         found = [part.name for part in tree.walk(*exprs) if isinstance(part, tree.Name)]

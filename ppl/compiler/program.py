@@ -178,6 +178,8 @@ class Program:
     queries: tuple[tree.Query, ...]
     # For each `let` that an intervention may override, the values that it is forced to.
     forced: Mapping[str, Array]
+    # Whether some declarations use each other, or themselves.
+    may_recur: bool
     memo: Memo = field(default_factory=dict)
     # Held while working out what every call shares.
     lock: RLock = field(default_factory=RLock)
@@ -207,7 +209,8 @@ class Program:
 
     def parents_of(self, array: Array) -> list[Array]:
         """The arrays that `array` is made from: the random ones, if it is random itself."""
-        found = self.recipe(array)[1].arrays
+        factor = self.factor_of.get(array)
+        found = factor.table.nodes[:-1] if factor and factor.table else self.recipe(array)[1].arrays
         return sorted(
             (other for other in found if other.is_random == array.is_random and other.name != STAND_IN),
             key=lambda other: other.serial,
@@ -228,7 +231,7 @@ class Program:
 
     @cached_property
     def recursive_groups(self) -> list[list[Array]]:
-        return [group for group in self.groups(self.variable_of) if self.is_recursive(group)]
+        return list(filter(self.is_recursive, self.groups(self.variable_of))) if self.may_recur else []
 
     @cached_property
     def recursive_arrays(self) -> frozenset[Array]:

@@ -9,7 +9,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -99,9 +98,9 @@ class Law(ABC):
     def is_proper(self) -> bool:
         return not any(isinstance(part, Basic) and part.family.draw is None for part in self.parts())
 
-    @cached_property
+    @property
     def is_censored(self) -> bool:
-        return any(isinstance(part, Censored) for part in self.parts())
+        return not isinstance(self, Basic) and any(isinstance(part, Censored) for part in self.parts())
 
     @property
     def is_generative(self) -> bool:
@@ -175,6 +174,13 @@ class Basic(Law):
     @property
     def domain(self) -> Domain | None:
         return self.values
+
+    @property
+    def rank(self) -> int:
+        return self.family.rank
+
+    def parts(self) -> Iterator[Law]:
+        yield self
 
     def ends(self) -> tuple[Term, Term]:
         low, high = self.family.support_ends(*self.arguments)

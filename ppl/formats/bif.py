@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
+from ppl.compiler.constraints import first_bad_row
 from ppl.errors import ModelError, Source, Span, counted, did_you_mean, listing
 from ppl.formats.extras import Spelling
-from ppl.formats.network import Network, Node, cases, numbers_of, require_sums, show_row, spelt_rows
+from ppl.formats.network import Network, Node, States, numbers_of, show_row, spelt_rows, weights_in
 from ppl.formats.notes import Notes
 from ppl.formats.quoting import QUOTING, STRING, blanked, quoted, unquoted
 from ppl.ir.operations import Numbers
@@ -47,23 +48,31 @@ def read(source: Source) -> Network:
     text, network, tables, at = source.text, Network(), [], 0
     if "//" in text or "/*" in text:
         text = blanked(_COMMENTS, text)
+    # By the text that declares them and nothing else.
+    states: dict[str, States] = {}
     while block := _BLOCK.search(text, at):
-        head = Span(source, block.start(), block.end() - 1)
         if not (body := _BODY.match(text, block.end())):
+            head = Span(source, block.start(), block.end() - 1)
             raise ModelError("this block is never closed", head, "add `}`, or close its quotes; is the file cut short?")
-        inside, at = Span(source, body.start(), body.end() - 1), body.end()
-        if block[1] == "network":
-            _features(text, inside, network.notes)
+        kind, at = block[1], body.end()
+        if kind == "variable":
+            name, span, notes = unquoted(block[2].strip()), Span(source, *block.span(2)), Notes()
+            if not (own := states.get(written := body[0])):
+                own = _states(name, span, _features(source, body, notes))
+                states[written] = () if "property" in written else own
+            network.add_node(Node(name, own, span, notes))
+        elif kind:
+            _features(source, body, network.notes)
             network.notes.add("title", "" if block[2].strip() == "unknown" else unquoted(block[2].strip()))
-        elif block[1]:
-            network.add_node(_variable(unquoted(block[2].strip()), Span(source, *block.span(2)), text, inside))
         else:
-            tables.append((block[3], head, inside))
-    known: dict[tuple[object, ...], dict[str, int]] = {}
-    for names, head, inside in tables:
+            tables.append((block[3], Span(source, block.start(), block.end() - 1), body))
+    blocks, orders = {}, _Orders()
+    for names, head, body in tables:
         child, *parents = network.find(_names(names, network) or [""], head)
-        _Block(network, [*parents, child], text, inside, head).read(known)
-    network.require_tables()
+        scope = [*parents, child]
+        blocks[child.name] = own_block = _Block(scope, network.reserve(scope, head), body, head)
+        network.add_table(scope, own_block.values(orders), head)
+    network.require_tables(place=lambda table: blocks[table.scope[-1].name].place_of(first_bad_row(table.values)))
     return network
 
 
@@ -79,34 +88,38 @@ def _words(text: str, count: int | None = None) -> list[str]:
 
 
 def _names(text: str, network: Network) -> list[str]:
-    parts = [part.strip() for part in text.replace("|", ",").split(",")]
-    return parts if '"' not in text and all(part in network.nodes for part in parts) else _words(text)
+    parts = list(map(str.strip, text.replace("|", ",").split(",")))
+    return parts if '"' not in text and all(map(network.nodes.__contains__, parts)) else _words(text)
 
 
 def _add_property(notes: Notes, written: str) -> None:
     notes.add_property(unquoted(written.removeprefix("property").removesuffix(";").strip()).removeprefix(_NOTE))
 
 
-def _features(text: str, inside: Span, notes: Notes) -> list[re.Match[str]]:
+def _parts(pattern: re.Pattern[str], body: re.Match[str]) -> Iterator[re.Match[str]]:
+    return pattern.finditer(body.string, body.start(), body.start() + len(_inside(body)))
+
+
+def _inside(body: re.Match[str]) -> str:
+    return body[0][:-1].rstrip(" \t\n,")
+
+
+def _features(source: Source, body: re.Match[str], notes: Notes) -> list[re.Match[str]]:
     """Notes the properties, and gives the types."""
     types = []
-    for found in _FEATURE.finditer(
-        text, inside.start, inside.start + len(text[inside.start : inside.stop].rstrip(" \t\n,"))
-    ):
+    for found in _parts(_FEATURE, body):
         if found[1]:
             _add_property(notes, found[1])
         elif found[2]:
             types.append(found)
         else:
-            span, kind = Span(inside.source, *found.span(4)), re.match(r"type\s+(?!discrete)(\w+)", found[4])
+            span, kind = Span(source, *found.span(4)), re.match(r"type\s+(?!discrete)(\w+)", found[4])
             message = f"variables of the type `{kind[1]}` are not supported" if kind else "this is not part of BIF"
             raise ModelError(message, span, "a variable has `type discrete [ 2 ] { a, b };`, and any `property ...;`")
     return types
 
 
-def _variable(name: str, span: Span, text: str, inside: Span) -> Node:
-    notes = Notes()
-    types = _features(text, inside, notes)
+def _states(name: str, span: Span, types: list[re.Match[str]]) -> States:
     if len(types) != 1:
         raise ModelError(f"`{name}` needs one `type`, not {len(types)}", span, "write `type discrete [ 2 ] { a, b };`")
     count = int(types[0][2])
@@ -114,50 +127,50 @@ def _variable(name: str, span: Span, text: str, inside: Span) -> Node:
     if len(states) != count:
         message = f"`{name}` is declared with {counted(count, 'state')}, but lists {len(states)}"
         raise ModelError(message, Span(span.source, *types[0].span(3)))
-    return Node(name, tuple(states), span, notes)
+    return tuple(states)
+
+
+class _Orders(dict[tuple[tuple[str, ...], tuple[States, ...]], Numbers | None]):
+    """By how a block's entries start and by its parents' states: the entry of each case, if each has just one."""
+
+    def __missing__(self, key: tuple[tuple[str, ...], tuple[States, ...]]) -> Numbers | None:
+        starts, states = key
+        entries, order = {start: at for at, start in enumerate(starts)}, None
+        if len(starts) == math.prod(map(len, states)):
+            places = [entries.get(f"({case})", -1) for case in _cases(states)] if states else [entries.get("table", -1)]
+            order = np.array(places) if len(set(places) - {-1}) == len(starts) else None
+        self[key] = order
+        return order
 
 
 class _Block:
     """A `probability` block."""
 
-    def __init__(self, network: Network, scope: Sequence[Node], text: str, inside: Span, head: Span) -> None:
-        self._network, self._scope, self._head = network, scope, head
-        self._start, self._text = inside.start, text[inside.start : inside.stop].rstrip(" \t\n,")
-        self._shape = network.reserve(scope, head)
+    def __init__(self, scope: Sequence[Node], shape: list[int], body: re.Match[str], head: Span) -> None:
+        self._scope, self._shape, self._body, self._head = scope, shape, body, head
         self._positions: list[dict[object, int]] = []
-        self._entries: list[tuple[str, str, str, str]] = _ENTRY.findall(self._text)
 
-    def read(self, known: dict[tuple[object, ...], dict[str, int]]) -> None:
-        """`known` has, for the parents' states, the number of each case by its usual spelling."""
-        count = math.prod(self._shape[:-1])
-        places: list[int | None] = []
-        if count == len(self._entries) > 1:
-            key = tuple([parent.states for parent in self._scope[:-1]])
-            if key not in known:
-                known[key] = {f"({case})": at for at, case in enumerate(_cases(self._scope[:-1]))}
-            places = [known[key].get(entry[0]) for entry in self._entries]
-        try:
-            values = self._usual(places) if None not in places and len(set(places)) == count else None
-            self._network.add_table(self._scope, self._any() if values is None else values, self._head)
-        except ModelError:
-            # Reading it a row at a time finds the row's own line.
-            self._any(is_checking=True)
-            raise
+    def values(self, orders: _Orders) -> Numbers:
+        """The usual block, with one row for each case, is read at one go."""
+        if entries := _ENTRY.findall(_inside(self._body)):
+            (starts, rows, _, _), width = zip(*entries), self._shape[-1]
+            order = orders[starts, tuple([parent.states for parent in self._scope[:-1]])]
+            words = " ; ".join(rows).replace(",", " ").split()
+            if order is not None and words[width :: width + 1] == [";"] * (len(rows) - 1):
+                del words[width :: width + 1]
+                if len(words) == len(rows) * width and (numbers := weights_in(words)):
+                    return np.array(numbers).reshape(-1, width).take(order, 0).reshape(self._shape)
+        return self._row_by_row()
 
-    def _usual(self, places: Sequence[int | None]) -> Numbers | None:
-        """One row for each case, read at one go."""
-        width, rows = self._shape[-1], [entry[1] for entry in self._entries]
-        words = " ; ".join(rows).replace(",", " ").split()
-        if words[width :: width + 1] != [";"] * (len(rows) - 1):
-            return None
-        del words[width :: width + 1]
-        values = numbers_of(words, [len(rows), width], f"the table of `{self._scope[-1].name}`", self._head)
-        return values[np.array(places).argsort()].reshape(self._shape)
+    def place_of(self, case: tuple[int, ...]) -> Span:
+        rows = (entry for entry in _parts(_ENTRY, self._body) if entry[1] and entry[1][0] == "(")
+        return next((self._place(row) for row in rows if self._case(row[1][1:-1]) == case), self._head)
 
-    def _any(self, is_checking: bool = False) -> Numbers:
+    def _row_by_row(self) -> Numbers:
         """Rows override a `table`, which overrides a `default`."""
         name, found = self._scope[-1].name, {}
-        for at, (key, numbers, written, rest) in enumerate(self._entries):
+        for entry in _parts(_ENTRY, self._body):
+            key, numbers, written, rest = entry.groups()
             if written:
                 _add_property(self._scope[-1].notes, written)
                 continue
@@ -170,11 +183,9 @@ class _Block:
                 if case in found:
                     raise ModelError(f"{what} is given twice", None, "keep one")
                 shape = [self._shape[-1], *self._shape[:-1]] if key == "table" else self._shape[-1:]
-                found[case] = row = numbers_of(numbers.replace(",", " ").split(), shape, what, self._head)
-                if is_checking and isinstance(case, tuple):
-                    require_sums(self._scope, row, self._head, case=case)
+                found[case] = numbers_of(numbers.replace(",", " ").split(), shape, what, self._head)
             except ModelError as error:
-                raise ModelError(error.message, self._place(at), error.help) from None
+                raise ModelError(error.message, self._place(entry), error.help) from None
         values = np.full(self._shape, found.pop("default", np.nan))
         if "table" in found:
             # The variable itself varies slowest.
@@ -199,14 +210,12 @@ class _Block:
                 raise ModelError(f"`{state}` is not a state of `{parent.name}`", None, cure)
         return tuple([positions[state] for state, positions in zip(states, self._positions)])
 
-    def _place(self, entry: int) -> Span:
-        found = next(islice(_ENTRY.finditer(self._text), entry, None))
-        start = found.end() - len(found[0].lstrip(" \t\n,"))
-        return Span(self._head.source, self._start + start, self._start + found.end())
+    def _place(self, entry: re.Match[str]) -> Span:
+        return Span(self._head.source, entry.end() - len(entry[0].lstrip(" \t\n,")), entry.end())
 
 
-def _cases(parents: Sequence[Node]) -> Iterator[str]:
-    return cases([map(str, parent.states) for parent in parents])
+def _cases(states: Iterable[States]) -> Iterator[str]:
+    return map(", ".join, product(*(map(str, each) for each in states)))
 
 
 def write(network: Network) -> Iterator[str]:
@@ -223,7 +232,7 @@ def write(network: Network) -> Iterator[str]:
         (*parents, _), values, _ = network.tables[name]
         given = f" | {', '.join(parent.name for parent in parents)}" if parents else ""
         yield f"probability ( {name}{given} ) {{"
-        for case, row in zip(_cases(parents), spelt_rows(values, ", ")):
+        for case, row in zip(_cases(parent.states for parent in parents), spelt_rows(values, ", ")):
             yield f"  ({case}) {row};" if parents else f"  table {row};"
         yield "}"
 

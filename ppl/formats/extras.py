@@ -50,9 +50,8 @@ def restore(network: Network, spelling: Spelling | None) -> None:
     banned = spelling.banned if spelling else ""
     network.notes, own = _without_own(network.notes, banned)
     network.queries = [text for key, text in own.items() if key.startswith("query_")]
-    for node in network.nodes.values():
-        if not node.notes.properties:
-            continue
+    noted = [node for node in network.nodes.values() if node.notes.properties]
+    for node in noted:
         node.notes, own = _without_own(node.notes, banned)
         if (at := own.get("observed")) is not None:
             if not (at.isdecimal() and len(at) < 13 and int(at) < len(node.states)):
@@ -65,7 +64,8 @@ def restore(network: Network, spelling: Spelling | None) -> None:
                 node.notes.title = ""
         if own and spelling:
             node.states = _true_states(node.states, own)
-    _rekey(network)
+    if noted:
+        _rekey(network)
 
 
 def _respell(node: Node, name: str, spelling: Spelling) -> dict[str, str]:

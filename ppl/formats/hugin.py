@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ppl.compiler.constraints import renormalised
+from ppl.compiler.constraints import each_renormalised
 from ppl.errors import ModelError, Source, Span
 from ppl.formats.extras import Spelling
-from ppl.formats.network import IDENTIFIER, Network, Node, numbers_of, show_row, spelt_rows
+from ppl.formats.network import IDENTIFIER, Network, Node, Table, numbers_of, show_row, spelt_rows
 from ppl.formats.notes import Notes
 from ppl.formats.quoting import QUOTING, STRING, blanked, quoted, unquoted
 from ppl.ir.operations import Numbers
@@ -29,6 +29,7 @@ _UNSUPPORTED = re.compile(
     r"(?:discrete\s++)?(continuous|decision|utility|function|class|instance|temporal)\b\s*+(?:node\b)?\s*+(\w*)"
 )
 _STATES = re.compile(rf'{STRING}|[^\s(),"]++')
+_ROWS = re.compile(r"\(([^()]*+)\)")
 _NOTES = {"label": "title", "name": "title", "HR_Desc": "description", "position": "position"}
 _KEYWORDS = (
     "net",
@@ -67,15 +68,18 @@ def read(source: Source) -> Network:
             potentials.append(([*parents, *own], span, attributes))
         else:
             raise ModelError("expected `net`, `node` or `potential`", span)
+    weights = []
     for written, span, attributes in potentials:
         scope = network.find(written, span)
-        network.add_table(scope, _probabilities(scope, network.reserve(scope, span), attributes, span), span)
+        weights.append(_weights(scope, network.reserve(scope, span), attributes, span))
+    for table, rows, (_, span, _) in zip(weights, each_renormalised([each.values for each in weights]), potentials):
+        network.add_table(table.scope, _normalised(table) if rows is None else table.values, span)
     network.require_tables()
     return network
 
 
 def _blocks(source: Source) -> Iterator[tuple[str, Span, Attributes]]:
-    text = blanked(_COMMENTS, source.text).rstrip()
+    text = (blanked(_COMMENTS, source.text) if "%" in source.text else source.text).rstrip()
     at = 0
     while at < len(text):
         if not (head := _HEAD.match(text, at)):
@@ -87,11 +91,12 @@ def _blocks(source: Source) -> Iterator[tuple[str, Span, Attributes]]:
             cure = "only discrete chance nodes outside any class can be read"
             raise ModelError(f"the {kind} `{found[2]}` is not supported", span, cure)
         while found := _ATTRIBUTE.match(text, at):
-            if _SWALLOWED.search(re.sub(STRING, "", found[2])):
-                raise ModelError(f"`{found[1]}` must end with `;`", Span(source, *found.span(1)))
-            if found[1] in attributes and found[1] in ("states", "data"):
-                raise ModelError(f"`{found[1]}` is given twice", Span(source, *found.span(1)), "keep one")
-            attributes[found[1]], at = (found[2].rstrip(), Span(source, *found.span(1))), found.end()
+            (name, value), place = found.groups(), Span(source, *found.span(1))
+            if "=" in value and _SWALLOWED.search(re.sub(STRING, "", value)):
+                raise ModelError(f"`{name}` must end with `;`", place)
+            if name in attributes and name in ("states", "data"):
+                raise ModelError(f"`{name}` is given twice", place, "keep one")
+            attributes[name], at = (value.rstrip(), place), found.end()
         if not (close := _CLOSE.match(text, at)):
             raise ModelError("expected `name = value;` or `}`", _word_at(source, text, at), "is the file cut short?")
         at = close.end()
@@ -109,8 +114,10 @@ def _list(attributes: Attributes, name: str) -> list[str]:
 
 def _states(attributes: Attributes) -> tuple[str, ...]:
     """Those of a numbered, interval or Boolean node may have no labels."""
-    states, values = _list(attributes, "states"), _list(attributes, "state_values")
-    subtype = "".join(_list(attributes, "subtype"))
+    states = _list(attributes, "states")
+    if states and all(states):
+        return tuple(states)
+    values, subtype = _list(attributes, "state_values"), "".join(_list(attributes, "subtype"))
     if subtype == "interval":
         values = [f"{low} - {high}" for low, high in pairwise(values)]
     values = ["false", "true"] if subtype == "boolean" else values
@@ -132,25 +139,28 @@ def _notes(attributes: Attributes, name: str = "") -> Notes:
     return notes
 
 
-def _probabilities(scope: Sequence[Node], shape: list[int], attributes: Attributes, head: Span) -> Numbers:
-    """The rows are weights. With no `data` they are all equal."""
+def _weights(scope: Sequence[Node], shape: list[int], attributes: Attributes, head: Span) -> Table:
+    """With no `data` they are all equal."""
     what = f"the potential of `{scope[-1].name}`"
     if "model_data" in attributes and re.search(r"[^\s(),]", attributes["model_data"][0]):
         # Hugin works the table out again from them, whatever `data` has.
         cure = "in Hugin, transfer the expressions to the table and remove them"
         raise ModelError(f"{what} has expressions, which are not supported", attributes["model_data"][1], cure)
     if "data" not in attributes:
-        return np.full(shape, 1 / shape[-1])
+        return Table(scope, np.full(shape, 1 / shape[-1]), head)
     text, span = attributes["data"]
     if text.count("(") != text.count(")"):
         raise ModelError(f"the parentheses in {what} do not match", span)
-    values = numbers_of(text.replace("(", " ").replace(")", " ").replace(",", " ").split(), shape, what, span)
-    widths = {len(row.replace(",", " ").split()) for row in re.findall(r"\(([^()]*+)\)", text)}
-    if len(widths) > 1:
+    text = text.replace(",", " ")
+    values = numbers_of(text.replace("(", " ").replace(")", " ").split(), shape, what, span)
+    if len(set(map(len, map(str.split, _ROWS.findall(text))))) > 1:
         raise ModelError(f"the rows of {what} differ in length", span, f"each needs {shape[-1]} numbers")
+    return Table(scope, values, span)
+
+
+def _normalised(weights: Table) -> Numbers:
+    scope, values, span = weights
     with np.errstate(over="ignore"):
-        if renormalised(values) is not None:
-            return values
         totals = values.sum(axis=-1, keepdims=True)
     for row in np.argwhere((totals == 0) | np.isinf(totals))[:1]:
         fault = "has only zeros" if totals[tuple(row)] == 0 else "has too large a sum"

@@ -46,7 +46,7 @@ def _number(value: float, span: Span) -> tree.Literal:
 
 def _key(states: States) -> object:
     """Tells `true` from 1."""
-    return states if isinstance(states, range) else tuple(map(repr, states))
+    return states if isinstance(states, range) else (states, *map(type, states))
 
 
 class Builder:
@@ -60,14 +60,19 @@ class Builder:
         self.domains: list[tree.DomainStatement] = []
 
     def node(self, node: Node) -> tree.Declaration:
-        if (key := _key(node.states)) not in self._types:
-            self._types[key] = self._type(node)
-        law = None
-        if table := self._network.tables.get(node.name):
-            rows = self.table(table, table.scope[:-1])
-            law = tree.Call(tree.Name("Categorical", span=table.span), (rows,), (), span=table.span)
-        name = tree.Name(node.name, span=node.span)
-        return tree.Declaration("node", name, (), self._types[key], None, law, span=node.span)
+        if (kind := self._types.get(key := _key(node.states))) is None:
+            kind = self._types[key] = self._type(node)
+        name, table = tree.Name(node.name, span=node.span), self._network.tables.get(node.name)
+        if table is None:
+            return tree.Declaration("node", name, (), kind, None, None, span=node.span)
+        plain = tree.PlainTable(
+            [each.name for each in table.scope[:-1]], None, table.values.reshape(-1, len(node.states))
+        )
+        return tree.Declaration.tabled(name, kind, plain, partial(self._law, table), node.span)
+
+    def _law(self, table: Table) -> tree.Call:
+        rows = self.table(table, table.scope[:-1])
+        return tree.Call(tree.Name("Categorical", span=table.span), (rows,), (), span=table.span)
 
     def observe(self, node: Node, at: int) -> tree.Observe:
         value = self._label(node.states[at], node.span)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
-from itertools import accumulate
+from bisect import bisect_left
+from typing import NamedTuple
 from xml.parsers import expat
+
+import numpy as np
 
 from ppl.errors import ModelError, Source, Span
 
@@ -14,19 +16,40 @@ _DEEPEST = 1000
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\t": "&#9;"})
 
 
-@dataclass
-class Element:
-    """Tags and the names of attributes are in lower case."""
+class _Document(NamedTuple):
+    source: Source
+    # All its character data, in order.
+    pieces: list[str]
+    # The parser counts bytes, and these do not start a character.
+    further_bytes: list[int]
 
-    tag: str
-    attributes: dict[str, str]
-    span: Span
-    children: list[Element] = field(default_factory=list)
-    pieces: list[str] = field(default_factory=list)
+    def span_at(self, byte: int, width: int = 1) -> Span:
+        start = byte - bisect_left(self.further_bytes, byte)
+        return Span(self.source, start, start + width)
+
+
+class Element:
+    """Tags and the names of attributes are in lower case. The document's pieces from `first` to `stop` lie in it."""
+
+    __slots__ = ("_byte", "_document", "attributes", "children", "first", "stop", "tag")
+
+    def __init__(self, tag: str, attributes: dict[str, str], document: _Document, byte: int) -> None:
+        self.tag, self.attributes, self._document, self._byte = tag, attributes, document, byte
+        self.first = self.stop = len(document.pieces)
+        self.children: list[Element] = []
+
+    @property
+    def span(self) -> Span:
+        return self._document.span_at(self._byte, len(self.tag) + 1)
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces).strip()
+        """Without that of its children."""
+        pieces, own, at = self._document.pieces, [], self.first
+        for child in self.children:
+            own += pieces[at : child.first]
+            at = child.stop
+        return "".join(own + pieces[at : self.stop]).strip()
 
     def all(self, tag: str) -> list[Element]:
         return [child for child in self.children if child.tag == tag]
@@ -52,20 +75,25 @@ def escaped(text: object) -> str:
 
 def root_of(source: Source) -> Element:
     # The text is decoded already, and some tools put space before the declaration.
-    text = _DECLARATION.sub(lambda found: re.sub(".", " ", found[0]), source.text)
-    line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
-    parser, path = expat.ParserCreate(), [Element("", {}, Span(source, 0, 0))]
+    text = _DECLARATION.sub(lambda found: " " * len(found[0]), source.text)
+    content, parser = text.encode(errors="replace"), expat.ParserCreate("UTF-8")
+    document = _Document(source, [], np.flatnonzero(np.frombuffer(content, np.uint8) >> 6 == 2).tolist())
+    path, pieces = [Element("", {}, document, 0)], document.pieces
 
-    def here(width: int = 1) -> Span:
-        start = min(line_starts[parser.CurrentLineNumber - 1] + parser.CurrentColumnNumber, len(text))
-        return Span(source, start, start + width)
+    def here() -> Span:
+        return document.span_at(max(0, parser.CurrentByteIndex))
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        element = Element(tag.lower(), {name.lower(): value for name, value in attributes.items()}, here(len(tag) + 1))
+        if attributes and not "".join(attributes).islower():
+            attributes = {name.lower(): value for name, value in attributes.items()}
+        element = Element(tag.lower(), attributes, document, parser.CurrentByteIndex)
         if len(path) > _DEEPEST:
             raise ModelError(f"elements are nested over {_DEEPEST:,} deep, which is the limit", element.span)
         path[-1].children.append(element)
         path.append(element)
+
+    def end(_: str) -> None:
+        path.pop().stop = len(pieces)
 
     def refuse_entity(name: str, *_: object) -> None:
         raise ModelError(f"the XML entity `{name}` is not supported", here(), "write its text in its place")
@@ -74,11 +102,12 @@ def root_of(source: Source) -> Element:
     # A default for an attribute would be copied into every element, much as an entity is.
     parser.specified_attributes = True
     parser.StartElementHandler = start
-    parser.EndElementHandler = lambda _: path.pop()
-    parser.CharacterDataHandler = lambda piece: path[-1].pieces.append(piece)
+    parser.EndElementHandler = end
+    parser.CharacterDataHandler = pieces.append
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
     try:
-        parser.Parse(text, True)
+        parser.Parse(content, True)
     except expat.ExpatError as error:
         raise ModelError(f"this is not XML: {expat.ErrorString(error.code)}", here()) from None
-    return path[0].children[0]
+    # The parser and its handlers are a cycle, which must not keep the tree alive.
+    return path.pop().children[0]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.compiler.branches import MOST_CASES
-from ppl.compiler.constraints import SUM_HELP, first_bad_row, renormalised
+from ppl.compiler.constraints import SUM_HELP, each_renormalised, first_bad_row
 from ppl.errors import ModelError, Span, counted, did_you_mean
 from ppl.formats.notes import Notes
 from ppl.ir.labels import Label, show_number
@@ -87,16 +87,23 @@ class Network:
             raise ModelError(f"with this table the file has over {MOST_CELLS:,} entries, which is the limit", span)
         return shape
 
-    def add_table(self, scope: Sequence[Node], values: Numbers, span: Span, cure: str = SUM_HELP) -> None:
+    def add_table(self, scope: Sequence[Node], values: Numbers, span: Span) -> None:
         name = scope[-1].name
         if name in self.tables:
             raise ModelError(f"`{name}` has two tables", span, f"the first is on line {self.tables[name].span.line}")
         if (twice := repeated([node.name for node in scope])) is not None:
             raise ModelError(f"the table of `{name}` names `{twice}` twice", span)
-        require_sums(scope, values, span, cure)
         self.tables[name] = Table(scope, values, span)
 
-    def require_tables(self) -> None:
+    def require_tables(self, cure: str = SUM_HELP, place: Callable[[Table], Span] = attrgetter("span")) -> None:
+        """Each node needs one, whose rows sum to 1. `place` finds the first row that does not."""
+        tables = list(self.tables.values())
+        for table, rows in zip(tables, each_renormalised([table.values for table in tables])):
+            if rows is None:
+                with np.errstate(over="ignore"):
+                    row = first_bad_row(table.values)
+                    message = f"{show_row(table.scope, row)} sums to {show_number(table.values[row].sum())}"
+                    raise ModelError(message, place(table), cure)
         for node in self.nodes.values():
             if node.name not in self.tables:
                 raise ModelError(f"`{node.name}` has no table of probabilities", node.span, "is the file cut short?")
@@ -122,16 +129,6 @@ def states_of(members: Sequence[Label]) -> States:
     return consecutive if list(consecutive) == list(members) else tuple(members)
 
 
-def require_sums(
-    scope: Sequence[Node], values: Numbers, span: Span, cure: str = SUM_HELP, case: tuple[int, ...] = ()
-) -> None:
-    """`values` are the rows that start with `case`."""
-    with np.errstate(over="ignore"):
-        if renormalised(values) is None:
-            row = first_bad_row(values)
-            raise ModelError(f"{show_row(scope, case + row)} sums to {show_number(values[row].sum())}", span, cure)
-
-
 def repeated(items: Sequence[Label]) -> Label | None:
     if len(set(items)) == len(items):
         return None
@@ -146,24 +143,24 @@ def show_row(scope: Sequence[Node], case: Sequence[int]) -> str:
 
 def numbers_of(words: Sequence[str], shape: Sequence[int], what: str, span: Span) -> Numbers:
     """`what` has these words, which must be finite numbers that are zero or more."""
-    try:
-        values = np.array(words, dtype=np.float64)
-        is_sound = values.min(initial=0) >= 0 and values.max(initial=0) < math.inf and "_" not in "".join(words)
-    except ValueError:
-        is_sound = False
-    if not is_sound:
-        word = next(word for word in words if not _is_weight(word))
+    if (numbers := weights_in(words)) is None:
+        word = next(word for word in words if weights_in([word]) is None)
         raise ModelError(f"{what} has `{word[:40]}`, but needs a finite number, zero or more", span)
-    if values.size != math.prod(shape):
-        raise ModelError(f"{what} has {counted(values.size, 'number')}, but needs {math.prod(shape):,}", span)
-    return values.reshape(shape)
+    if len(numbers) != math.prod(shape):
+        raise ModelError(f"{what} has {counted(len(numbers), 'number')}, but needs {math.prod(shape):,}", span)
+    return np.array(numbers).reshape(shape)
 
 
-def _is_weight(word: str) -> bool:
+def weights_in(words: Sequence[str]) -> list[float] | None:
     try:
-        return "_" not in word and 0 <= float(word) < math.inf
+        numbers = list(map(float, words))
     except ValueError:
-        return False
+        return None
+    text = "".join(words)
+    # `float` also takes `1_0`, `nan` and `inf`.
+    if "_" in text or "n" in text or "N" in text or math.inf in numbers or ("-" in text and min(numbers) < 0):
+        return None
+    return numbers
 
 
 def spelt_rows(values: Numbers, separator: str) -> list[str]:
@@ -171,11 +168,6 @@ def spelt_rows(values: Numbers, separator: str) -> list[str]:
     distinct, which = np.unique(values, return_inverse=True)
     words = np.array([repr(number + 0.0).removesuffix(".0") for number in distinct.tolist()], dtype=object)
     return list(map(separator.join, words[which.reshape(-1, *values.shape[-1:] or (1,))].tolist()))
-
-
-def cases(states: Iterable[Iterable[str]], separator: str = ", ") -> Iterator[str]:
-    """Every combination, the last varying fastest."""
-    return map(separator.join, product(*states))
 
 
 def identifiers(

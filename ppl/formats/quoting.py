@@ -17,6 +17,8 @@ def unquoted(text: str, has_lines: bool = False) -> str:
     """A backslash stays as it is, unless it comes before a quote or another, or starts a new line."""
     if text[:1] != '"' or not _STRING.fullmatch(text):
         return text
+    if "\\" not in text:
+        return text[1:-1]
     newline = "\n" if has_lines else "\\n"
     return _ESCAPE.sub(lambda found: newline if found[1] == "n" else found[1], text[1:-1])
 

@@ -26,13 +26,12 @@ _AS_FACTORS = "rows must sum to 1, within 0.005; to use the tables as they stand
 
 class _Words:
     def __init__(self, source: Source) -> None:
-        text = blanked(COMMENT, source.text)
-        pieces = re.split(r"(\S+)", text)
+        pieces = re.split(r"(\S+)", blanked(COMMENT, source.text))
         self._source, self._words, self._ends = source, pieces[1::2], list(accumulate(map(len, pieces)))
         self.at = 0
 
     def since(self, first: int) -> Span:
-        return Span(self._source, self._ends[2 * first], self._ends[min(2 * self.at - 1, len(self._ends) - 1)])
+        return Span(self._source, self._ends[2 * first], self._ends[2 * self.at - 1])
 
     def take(self, count: int, what: str) -> list[str]:
         if self.at + count > len(self._words):
@@ -45,10 +44,10 @@ class _Words:
 
     def integer(self, what: str, least: int = 0, most: int = 2**62) -> int:
         (word,) = self.take(1, what)
-        if not (word.isdecimal() and len(word) < 20 and least <= int(word) <= most):
+        if not (word.isdecimal() and len(word) < 20 and least <= (number := int(word)) <= most):
             limits = f"from {least} to {most:,}" if most < 2**62 else f"{least} or more"
             raise ModelError(f"{what} must be a whole number, {limits}, not `{word[:40]}`", self.since(self.at - 1))
-        return int(word)
+        return number
 
     def require_end(self) -> None:
         if self.at < len(self._words):
@@ -103,14 +102,14 @@ def read(source: Source) -> Network:
             message = f"{what} has {counted(count, 'entry', 'entries')}, but its scope needs {math.prod(shape):,}"
             raise ModelError(message, words.since(first), f"its scope is on line {head.line}")
         entries = words.take(count, f"the end of {what}")
-        values = numbers_of(entries, shape, what, words.since(first))
+        values = numbers_of(entries, shape, what, span := words.since(first))
         if kind == "BAYES" and scope:
-            network.add_table(scope, values, words.since(first), _AS_FACTORS)
+            network.add_table(scope, values, span)
         else:
             network.factors.append(_over_distinct(Table(scope, values, head)))
     words.require_end()
     if kind == "BAYES":
-        network.require_tables()
+        network.require_tables(_AS_FACTORS)
     return network
 
 

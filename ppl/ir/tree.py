@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import TYPE_CHECKING, Any, NamedTuple, assert_never
 
 from ppl.errors import Span
 from ppl.ir.labels import Label
@@ -99,7 +99,7 @@ class Grid(Match):
     """A `match` whose results are plain numbers, or arrays of them. Its rows become trees only on demand."""
 
     # For each subject, how each row spells its pattern. None if `numbers` has a row for every case, in order.
-    patterns: Sequence[Sequence[str]] | None
+    patterns: tuple[tuple[str, ...], ...] | None
     numbers: Numbers
     make_rows: Callable[[], Iterable[Row]]
 
@@ -170,6 +170,14 @@ class DomainStatement(Tree):
     domain: Expr
 
 
+class PlainTable(NamedTuple):
+    """A `Grid` whose subjects are names. With no subjects it is one row."""
+
+    subjects: Sequence[str]
+    patterns: tuple[tuple[str, ...], ...] | None
+    numbers: Numbers
+
+
 class Declaration(Tree):
     """A `data`, `param`, `node` or `let`, as `kind` says."""
 
@@ -179,6 +187,24 @@ class Declaration(Tree):
     type: Expr | None
     value: Expr | None
     law: Expr | None
+
+    @staticmethod
+    def tabled(name: Name, domain: Expr, table: PlainTable, make_law: Callable[[], Expr], span: Span) -> Declaration:
+        """A single node whose law is the `Categorical` of `table`. That becomes a tree only on demand."""
+        node = object.__new__(Declaration)
+        vars(node).update(
+            kind="node", name=name, subscripts=(), type=domain, value=None, span=span, table=table, make_law=make_law
+        )
+        return node
+
+    if TYPE_CHECKING:
+        table: PlainTable | None
+    else:
+        table = None
+
+        @cached_property
+        def law(self) -> Expr:
+            return self.make_law()
 
 
 class FactorStatement(Tree):

@@ -58,7 +58,9 @@ def _tokens(text: str, runs: Sequence[Run]) -> Iterator[Token]:
 
 
 def _tokens_between(text: str, start: int, stop: int) -> Iterator[Token]:
-    for token in _lark().lex(text[start:stop]):
+    # `Lark.lex` would build a lexer each time.
+    parser = _lark().parse_interactive(text[start:stop], start="model")
+    for token in cast(Any, parser.lexer_thread).lex(parser.parser_state):
         token.start_pos, token.end_pos = (token.start_pos or 0) + start, (token.end_pos or 0) + start
         yield token
 

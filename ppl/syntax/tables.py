@@ -8,14 +8,17 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ppl.errors import Source, Span
 from ppl.ir import tree
 from ppl.ir.labels import KEYWORDS
+from ppl.ir.operations import Numbers
 
 _LARGEST_INTEGER = 2**53
 _RESERVED = KEYWORDS - {"true", "false"}
@@ -33,7 +36,8 @@ def _list(item: str) -> str:
     return rf"{item}(?:{_GAP},{_GAP}{item})*+"
 
 
-_ARRAY = rf"\[{_GAP}{_list(_NUMBER)}{_GAP}\]"
+# Loosely, which is quicker: `float` then takes just what the grammar does.
+_ARRAY = r"\[(?:[0-9., \t]++|[eE][+-]?+)++\]"
 _TYPE = rf"(?P<type>{_NAME}|\{{{_GAP}{_list(_LABEL)}{_GAP}\}}|{_INTEGER}\.\.{_INTEGER})"
 _HEADS = re.compile(
     rf"^{_GAP}(?:(?P<kind>node|domain)[ \t]++(?P<name>{_NAME}){_GAP}(?P<sign>[:=]){_GAP}{_TYPE}"
@@ -47,9 +51,13 @@ _ROW = re.compile(rf"\n{_GAP}({_list(_LABEL)}){_GAP}->{_GAP}({_ARRAY}|{_NUMBER})
 _LABELS = re.compile(_LABEL)
 _ATOMS = re.compile(rf'{_NUMBER}|{_WORD}|"(?:[^"\\\n]|\\.)*+"|`(?:[^`\n]|``)++`')
 _NOTHING = re.compile(r"(?:\s++|#.*+)*+")
+_NAMES = re.compile(rf"{_WORD}|`(?:[^`\n]|``)++`")
+# For the left sides of a table's rows, their columns. Most tables share them with others.
+_Patterns = dict[tuple[str, ...], tuple[tuple[str, ...], ...]]
 
 
-class Run(NamedTuple):
+@dataclass
+class Run:
     """Statements with nothing else between `start` and `stop`."""
 
     start: int
@@ -63,17 +71,17 @@ class _UnusualError(Exception):
 
 def read_runs(source: Source) -> list[Run]:
     runs: list[Run] = []
+    known: _Patterns = {}
     for found in _HEADS.finditer(source.text):
         try:
-            statement = _statement(source, found)
+            statement = _statement(source, found, known)
         except _UnusualError:
             continue
-        start = statement.span.start
-        statements: list[tree.Statement] = []
-        if runs and _NOTHING.fullmatch(source.text, runs[-1].stop, start):
-            start, _, statements = runs.pop()
-        statements.append(statement)
-        runs.append(Run(start, statement.span.stop, statements))
+        span = statement.span
+        if not runs or not _NOTHING.fullmatch(source.text, runs[-1].stop, span.start):
+            runs.append(Run(span.start, span.stop, []))
+        runs[-1].stop = span.stop
+        runs[-1].statements.append(statement)
     return runs
 
 
@@ -109,12 +117,13 @@ def _rows_in(body: Span) -> Iterator[tree.Row]:
         yield tree.Row(_atoms(source, *row.span(1)), result, span=Span(source, row.start(1), row.end(2)))
 
 
-def _statement(source: Source, found: re.Match[str]) -> tree.Statement:
+def _statement(source: Source, found: re.Match[str], known: _Patterns) -> tree.Statement:
     kind, sign, family, array, match, close = found.group("kind", "sign", "family", "array", "match", "close")
     if not kind:
         if not match or close:
             raise _UnusualError
-        return tree.FactorStatement(_grid(source, found), span=Span(source, found.start("factor"), found.end()))
+        grid = _grid(source, found, _table(found, known))
+        return tree.FactorStatement(grid, span=Span(source, found.start("factor"), found.end()))
     is_table = kind == "node" and close and bool(array) != bool(match)
     if (kind == "node") != (sign == ":") or (not is_table if family else match or close):
         raise _UnusualError
@@ -122,12 +131,23 @@ def _statement(source: Source, found: re.Match[str]) -> tree.Statement:
     domain, span = _domain(Span(source, *found.span("type"))), Span(source, found.start("kind"), found.end())
     if kind == "domain":
         return tree.DomainStatement(name, domain, span=span)
-    law = None
-    if family:
-        function = tree.Name(family, span=Span(source, *found.span("family")))
-        table = _grid(source, found) if match else _array(Span(source, *found.span("array")))
-        law = tree.Call(function, (table,), (), span=function.span.to(span))
-    return tree.Declaration(kind, name, (), domain, None, law, span=span)
+    if not family:
+        return tree.Declaration(kind, name, (), domain, None, None, span=span)
+    table = _table(found, known) if match else tree.PlainTable((), None, _numbers([array]))
+    if table.numbers.ndim != 2:
+        raise _UnusualError
+    return tree.Declaration.tabled(name, domain, table, partial(_law, source, found, table), span)
+
+
+def _law(source: Source, found: re.Match[str], table: tree.PlainTable) -> tree.Call:
+    start, row = found.start("family"), Span(source, *found.span("array"))
+    rows = (
+        _grid(source, found, table)
+        if table.subjects
+        else tree.ArrayLiteral(_atoms(source, row.start, row.stop), span=row)
+    )
+    function = tree.Name(found["family"], span=Span(source, start, found.end("family")))
+    return tree.Call(function, (rows,), (), span=Span(source, start, found.end()))
 
 
 def _domain(span: Span) -> tree.Expr:
@@ -142,25 +162,38 @@ def _domain(span: Span) -> tree.Expr:
     return tree.Name(name_of(text), span=span)
 
 
-def _array(span: Span) -> tree.ArrayLiteral:
-    items = _atoms(span.source, span.start, span.stop)
-    if any(item.value == math.inf for item in items):
-        raise _UnusualError
-    return tree.ArrayLiteral(items, span=span)
+def _grid(source: Source, found: re.Match[str], table: tree.PlainTable) -> tree.Grid:
+    rows, subjects = partial(_rows_in, Span(source, *found.span("rows"))), _atoms(source, *found.span("subjects"))
+    return tree.Grid(subjects, table.patterns, table.numbers, rows, span=Span(source, *found.span("match")))
 
 
-def _grid(source: Source, found: re.Match[str]) -> tree.Grid:
-    body, subjects = Span(source, *found.span("rows")), _atoms(source, *found.span("subjects"))
-    rows = _ROW.findall(source.text, body.start, body.stop)
-    if len(rows) != source.text.count("\n", body.start, body.stop):
+def _table(found: re.Match[str], known: _Patterns) -> tree.PlainTable:
+    text, (start, stop) = found.string, found.span("rows")
+    rows, subjects = _ROW.findall(text, start, stop), list(map(name_of, _NAMES.findall(found["subjects"])))
+    if len(rows) != text.count("\n", start, stop):
         raise _UnusualError
     cases, results = zip(*rows)
-    patterns, cells = list(map(_LABELS.findall, cases)), ",".join(results)
-    widths, arrays = {result.count(",") + 1 for result in results}, cells.count("[")
-    if set(map(len, patterns)) != {len(subjects)} or len(widths) > 1 or arrays not in (0, len(rows)):
+    if (columns := known.get(cases)) is None:
+        patterns = list(map(_LABELS.findall, cases))
+        columns = tuple(zip(*patterns))
+        if len(set(map(len, patterns))) > 1 or not all(map(_RESERVED.isdisjoint, columns)):
+            raise _UnusualError
+        known[cases] = columns
+    if len(columns) != len(subjects):
         raise _UnusualError
-    columns, numbers = list(zip(*patterns)), np.array(cells.replace("[", "").replace("]", "").split(","), np.float64)
-    if not all(map(_RESERVED.isdisjoint, columns)) or numbers.max() == math.inf:
+    return tree.PlainTable(subjects, columns, _numbers(results))
+
+
+def _numbers(results: Sequence[str]) -> Numbers:
+    """They must be all numbers, or all arrays of one length."""
+    cells = ",".join(results)
+    arrays = cells.count("[")
+    if arrays not in (0, len(results)) or len({result.count(",") for result in results}) > 1:
         raise _UnusualError
-    numbers = numbers.reshape(len(rows), -1) if arrays else numbers
-    return tree.Grid(subjects, columns, numbers, lambda: _rows_in(body), span=Span(source, *found.span("match")))
+    try:
+        numbers = list(map(float, cells.replace("[", "").replace("]", "").split(",")))
+    except ValueError:
+        raise _UnusualError from None
+    if math.inf in numbers:
+        raise _UnusualError
+    return np.array(numbers).reshape(arrays, -1) if arrays else np.array(numbers)

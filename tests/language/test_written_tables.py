@@ -91,3 +91,32 @@ def test_table_equals_term(seed):
 )
 def test_anything_else_has_no_table(statement):
     assert factors_of(HEAD + statement)[-1].table is None
+
+
+CHAIN = """
+domain D = {lo, hi}
+node a: D ~ Categorical([0.25, 0.75])
+node b: D ~ Categorical(match a {
+  hi -> [0.5, 0.5]
+  lo -> [0.1, 0.9]
+})
+"""
+
+
+@pytest.mark.parametrize("kind", ["pgm", "bif", "xmlbif", "net", "xdsl", "uai"])
+def test_a_network_makes_its_laws_only_when_asked(kind, tmp_path):
+    model = ppl.load(ppl.parse(CHAIN).save(tmp_path / f"chain.{kind}")[0])
+    _, factor = model.compilations.plain.program.body.factors
+    assert "term" not in vars(factor) and "arguments" not in vars(factor.owner.law)
+    assert "law" not in vars(model.compilations.statements[-1])
+    np.testing.assert_allclose(by_term(factor), [[0.1, 0.9], [0.5, 0.5]])
+    assert model.log_joint({"a": "lo", "b": "hi"}) == pytest.approx(np.log(0.25 * 0.9))
+    assert ppl.parse(model.to_pgm()) == model
+
+
+@pytest.mark.parametrize("row", ["[0.5 0.5]", "[0.5,, 0.5]", "[e, 1]", "[1e, 0]", "[1e999, 0]", "[1.0.0, 0]", "[ ]"])
+@pytest.mark.parametrize("old", ["[0.25, 0.75]", "[0.1, 0.9]"])
+def test_a_row_that_only_looks_like_numbers_is_refused_on_its_line(row, old):
+    with pytest.raises(ppl.ModelError) as caught:
+        ppl.parse(CHAIN.replace(old, row))
+    assert caught.value.span.line == CHAIN[: CHAIN.index(old)].count("\n") + 1
