@@ -1,24 +1,16 @@
-"""Hidden Markov models beside hmmlearn (`scaling`) and dynamax (jitted, float64). Every call gets new data.
+"""Hidden Markov models beside hmmlearn (`scaling`) and dynamax (jitted, float64). Every call gets new data."""
 
-python benchmarks/chains.py [--states 2 3 8] [--tasks smooth viterbi em] [--no-peers] [--memory]
-"""
-
-import argparse
 import logging
-import os
-import resource
-import time
-from statistics import geometric_mean
 
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1")
-for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-    os.environ.setdefault(name, "1")
+import numpy as np
+from racing import race, typical
+from wide.task import with_jax
 
-import numpy as np  # noqa: E402
+import ppl
 
-import ppl  # noqa: E402
-
-SYMBOLS, SEQUENCES, EM_STEPS, CALLS = 20, 10_000, 3, 3
+SYMBOLS, SEQUENCES, EM_STEPS = 20, 10_000, 3
+STEPS_FOR_STATES = {2: 1_000_000, 3: 1_000_000, 8: 200_000, 13: 200_000, 32: 100_000, 128: 20_000}
+FEATURES = {"smooth": "smooth a hidden Markov model", "viterbi": "Viterbi", "em": "EM for a hidden Markov model"}
 OUTPUTS = {
     "categorical": ("data V = 20; param B[K, V]: simplex", "Categorical(B[z[*t]])"),
     "Gaussian": ("param mu[K]; param sd[K]: positive", "Normal(mu[z[*t]], sd[z[*t]])"),
@@ -84,9 +76,7 @@ def hmmlearn(output, tables, shape):
 
 
 def dynamax(output, tables, shape):
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
+    jax = with_jax()
     import jax.numpy as jnp
     from dynamax.hidden_markov_model import hmm_posterior_mode, hmm_smoother
 
@@ -129,66 +119,31 @@ def dynamax(output, tables, shape):
     }
 
 
-def timed(call, samples):
-    """The least CPU time after a first call, and the first call's result. A slow call is timed only once."""
-    result, times = call(samples[0]), []
-    for sample in samples[1:]:
-        started = time.process_time()
-        call(sample)
-        times.append(time.process_time() - started)
-        if times[-1] > 0.3:
-            break
-    return min(times), result
+def compare(output, k, shape):
+    """For each task, our seconds and the peers'."""
+    tables = tables_of(output, k, np.random.default_rng(k))
 
+    def sample(seed):
+        rng = np.random.default_rng(seed)
+        return rng.integers(SYMBOLS, size=shape) if output == "categorical" else rng.normal(0, 2, shape)
 
-def compare(output, k, shape, tasks, libraries):
-    rng = np.random.default_rng(k)
-    tables, draw = tables_of(output, k, rng), rng.integers if output == "categorical" else rng.normal
-    samples = [draw(0, SYMBOLS if output == "categorical" else 2, shape) for _ in range(CALLS + 1)]
-    calls = [library(output, tables, shape) for library in libraries]
-    for task in tasks:
-        times, (own, *others) = zip(*(timed(each[task], samples) for each in calls))
-        for other in others:
+    calls = {library.__name__: library(output, tables, shape) for library in (ours, hmmlearn, dynamax)}
+    for task in FEATURES:
+        found = {name: typical(each[task], sample) for name, each in calls.items()}
+        seconds, own = found.pop("ours")
+        for _, other in found.values():
             if own[0] is not None:
                 np.testing.assert_allclose(own[0], other[0], rtol=1e-9)
             # Paths that tie may differ.
-            assert np.isclose(np.ravel(own[1]), np.ravel(other[1]), atol=1e-7).mean() > (
-                0.98 if task == "viterbi" else 0.9999
-            )
-        yield task, times
+            agreement = np.isclose(np.ravel(own[1]), np.ravel(other[1]), atol=1e-7).mean()
+            assert agreement > (0.98 if task == "viterbi" else 0.9999)
+        yield task, seconds, {name: theirs for name, (theirs, _) in found.items()}
 
 
-def memory():
-    tables, y = tables_of("Gaussian", 8, np.random.default_rng(0)), np.random.default_rng(0).normal(size=10**7)
-    started = time.process_time()
-    answer = model_of("Gaussian", False).infer({**tables, "y": y})["z"].probs
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"answer {answer.nbytes / 2**20:.0f} MB, process peak {peak:.0f} MB, {time.process_time() - started:.2f} s")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--states", type=int, nargs="+", default=[2, 3, 8, 13, 32, 50, 128])
-    parser.add_argument("--tasks", nargs="+", default=["smooth", "viterbi", "em"])
-    parser.add_argument("--steps", type=int, help="time only one sequence, of this length")
-    parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--memory", action="store_true", help="smooth ten million steps, and show the peak memory")
-    options, ratios = parser.parse_args(), {}
-    if options.memory:
-        return memory()
-    libraries = [ours] if options.no_peers else [ours, hmmlearn, dynamax]
-    print("states, outputs, shape, task: ms for", ", ".join(library.__name__ for library in libraries))
-    for k in options.states:
-        steps = options.steps or (1_000_000 if k <= 3 else 200_000 if k <= 13 else 100_000 if k <= 50 else 30_000)
+def races(folder):
+    for k, steps in STEPS_FOR_STATES.items():
         for output in OUTPUTS:
-            for shape in [(steps,), (SEQUENCES, max(10, steps // SEQUENCES))][: 1 if options.steps else 2]:
-                for task, (own, *others) in compare(output, k, shape, options.tasks, libraries):
-                    ratios.setdefault(task, []).append(min(others, default=own) / own)
-                    shown = " ".join(f"{each * 1e3:8.1f}" for each in (own, *others))
-                    print(f"{k:3} {output:11} {shape!s:12} {task:7} {shown} {ratios[task][-1]:6.1f}x", flush=True)
-    for task, found in ratios.items():
-        print(f"{task}: least {min(found):.1f}x, geometric mean {geometric_mean(found):.1f}x, most {max(found):.1f}x")
-
-
-if __name__ == "__main__":
-    main()
+            for shape in ((steps,), (min(SEQUENCES, steps // 10), max(10, steps // SEQUENCES))):
+                for task, *times in compare(output, k, shape):
+                    case = f"{k} states, {output}, {' x '.join(map(str, shape))}"
+                    yield race(FEATURES[task], "24 kinds, with 2 to 128 states", case, *times)

@@ -1,23 +1,17 @@
-"""Nine natural, centred models under `auto`: effective draws per CPU second, and the wait from a cold process.
+"""Natural, centred models: the seconds for a thousand effective draws of the worst quantity.
 
-`PEER_RESULTS` names a file of the peers' figures from the same machine: a line of JSON for each run, with its `peer`,
-`model`, `ess_per_s` and `cold_cpu_s`.
+Two run under `gibbs` beside JAGS. Nine run under `auto` beside the figures in the file that `PEER_RESULTS` names, if
+any: a line of JSON for each run on the same machine, with its `peer`, `model` and `ess_per_s`.
 """
 
-import compileall
 import json
 import os
-import resource
-import subprocess
-import time
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
+import jags
 import numpy as np
-from gibbs import LENGTH, least_ess
-from startup import COMMAND
-
-import ppl
+from racing import race, timed
 
 MODELS = Path(__file__).parents[1] / "tests/models"
 MONITORED = {
@@ -31,7 +25,23 @@ MONITORED = {
     "coal": "early late switch",
     "big_logit": "mu sigma beta a",
 }
-SHORT = {"chains": 1, "warmup": 200, "draws": 300}
+LENGTH, SHORT = {"chains": 4, "warmup": 1000, "draws": 1000}, {"chains": 1, "warmup": 200, "draws": 300}
+SEEDS = range(1, 6)
+FOR_JAGS = {
+    "rats": """model {
+      for (i in 1:N) {
+        for (j in 1:T) { Y[i, j] ~ dnorm(alpha[i] + beta[i] * (x[j] - xbar), tau_y) }
+        alpha[i] ~ dnorm(alpha_c, tau_alpha); beta[i] ~ dnorm(beta_c, tau_beta)
+      }
+      alpha_c ~ dnorm(0, 0.000001); beta_c ~ dnorm(0, 0.000001)
+      tau_y ~ dgamma(0.001, 0.001); tau_alpha ~ dgamma(0.001, 0.001); tau_beta ~ dgamma(0.001, 0.001)
+      sigma <- 1 / sqrt(tau_y); sigma_alpha <- 1 / sqrt(tau_alpha); sigma_beta <- 1 / sqrt(tau_beta)
+    }""",
+    "pumps": """model {
+      for (i in 1:N) { x[i] ~ dpois(theta[i] * t[i]); theta[i] ~ dgamma(alpha, beta) }
+      alpha ~ dexp(1); beta ~ dgamma(0.1, 1)
+    }""",
+}
 
 
 def logistic_data(rows=100_000, groups=1000):
@@ -41,43 +51,47 @@ def logistic_data(rows=100_000, groups=1000):
     return {"X": predictors, "group": group, "G": groups, "y": rng.random_sample(rows) < 1 / (1 + np.exp(-logits))}
 
 
-def rate(model, data, monitored, length, seed):
+def for_effective_draws(draws, seconds):
+    """`draws` has the shape (quantities, chains, draws)."""
+    import arviz
+
+    return 1000 * seconds / min(arviz.ess(quantity) for quantity in draws)
+
+
+def ours(name, data, method):
     """Only the model of many rows names its targets, since a large array's draws are otherwise not kept."""
-    started = time.process_time()
-    posterior = model.infer(data, monitored if length is SHORT else None, seed=seed, threads=1, **length)
-    draws = [posterior[name].draws.reshape(length["chains"], length["draws"], -1) for name in monitored]
-    seconds = time.process_time() - started
-    return least_ess(np.moveaxis(np.concatenate(draws, axis=2), 2, 0)) / seconds, posterior.method
+    import ppl
+
+    model, monitored = ppl.load(name if name == "pumps" else MODELS / f"{name}.pgm"), MONITORED[name].split()
+    length, targets = (SHORT, monitored) if name == "big_logit" else (LENGTH, None)
+
+    def sample(seed):
+        posterior = model.infer(data, targets, method=method, seed=seed, threads=1, **length)
+        draws = [posterior[each].draws.reshape(length["chains"], length["draws"], -1) for each in monitored]
+        return np.moveaxis(np.concatenate(draws, axis=2), 2, 0)
+
+    sample(0)
+    return median(for_effective_draws(*timed(sample, seed)[::-1]) for seed in SEEDS)
 
 
-def cold_seconds(source, data):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([COMMAND, "run", source, "--data", data], check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def by_jags(name, data, modules):
+    runs = (
+        jags.sample(FOR_JAGS[name], data, MONITORED[name].split(), seed, **LENGTH, modules=modules) for seed in SEEDS
+    )
+    return median(for_effective_draws(*run) for run in runs)
 
 
-def rows(folder):
-    compileall.compile_dir(Path(ppl.__file__).parent, quiet=1)
+def races(folder):
+    def data_of(name):
+        path = folder / "posteriors" / name / "data.json"
+        return logistic_data() if name == "big_logit" else json.loads(path.read_text())
+
+    for name in FOR_JAGS:
+        data = data_of(name)
+        peers = {"JAGS": min(by_jags(name, data, modules) for modules in ([], ["glm"]))}
+        yield race("hierarchical models", "rats and pumps, by `gibbs`", name, ours(name, data, "gibbs"), peers)
     path = os.environ.get("PEER_RESULTS")
     runs = [run for run in map(json.loads, Path(path).read_text().splitlines() if path else ()) if "ess_per_s" in run]
-    yield "model", "method", "ppl, ESS/s", "best peer, ESS/s", "ratio", "ppl cold, s", "quickest NUTS peer, s", "ratio"
-    yield ("---",) * 8
-    ratios = []
-    for name, monitored in MONITORED.items():
-        source, file = name if name == "pumps" else MODELS / f"{name}.pgm", folder / "posteriors" / name / "data.json"
-        is_large = name == "big_logit"
-        model, data = ppl.load(source), logistic_data() if is_large else json.loads(file.read_text())
-        found = [rate(model, data, monitored.split(), SHORT if is_large else LENGTH, seed) for seed in range(6)][1:]
-        own, peers = median(speed for speed, _ in found), [run for run in runs if run["model"] == name]
-        cold = None if is_large else median(cold_seconds(source, file) for _ in range(5))
-        cells = [name, found[0][1], f"{own:,.0f}", "", "", f"{cold:.2f}" if cold else "", "", ""]
-        if peers:
-            best = max(peers, key=lambda run: run["ess_per_s"])
-            ratios.append(own / best["ess_per_s"])
-            cells[3:5] = f"{best['ess_per_s']:,g} ({best['peer']})", f"**{ratios[-1]:.1f}**"
-        if cold and (waits := [run["cold_cpu_s"] for run in peers if not run["peer"].startswith("jags")]):
-            cells[6:] = f"{min(waits):.1f}", f"**{min(waits) / cold:.1f}**"
-        yield cells
-    if ratios:
-        yield "geometric mean", "", "", "", f"**{geometric_mean(ratios):.1f}**", "", "", ""
+    for name in MONITORED:
+        peers = {run["peer"]: 1000 / run["ess_per_s"] for run in runs if run["model"] == name}
+        yield race("hierarchical models", "9 classic ones, by `auto`", name, ours(name, data_of(name), "auto"), peers)

@@ -1,13 +1,8 @@
-"""Gibbs site updates per CPU second on a 512 by 512 grid, beside a plain numba loop. Ours includes its summaries."""
-
-import sys
-import tempfile
-import time
-from statistics import median
+"""A hundred Gibbs sweeps of a 512 by 512 grid, beside a numba loop for the one model. Ours includes its summaries."""
 
 import numba
 import numpy as np
-from startup import seconds
+from racing import Race, typical
 
 import ppl
 
@@ -21,7 +16,6 @@ plate i in 1..n-1, j in n {{
 """
 PLAIN = GRID + "node s[n, n]: {-1, 1}"
 NOISY = GRID + "plate i in n, j in n { node s[i, j]: {-1, 1}; node y[i, j] ~ Normal(s[i, j], 1) }"
-START = f"import ppl; ppl.parse({PLAIN!r}).infer(method='gibbs', chains=1, warmup=0, draws=2, threads=1)"
 
 
 @numba.njit
@@ -59,32 +53,16 @@ def potts_loop(seen, sweeps):
     return shades
 
 
-def rate(sweep):
-    """Millions of updates a second, after a call that compiles."""
-
-    def once():
-        started = time.process_time()
-        sweep()
-        return SIDE**2 * SWEEPS / (time.process_time() - started) / 1e6
-
-    return median([once() for _ in range(4)][1:])
+def compare(name, model, data, loop, given):
+    ours, _ = typical(lambda: model.infer(data, method="gibbs", chains=1, warmup=0, draws=SWEEPS, threads=1))
+    return Race(
+        "`gibbs` on a grid", "Ising and Potts", name, ours, "a numba loop", typical(lambda: loop(given, SWEEPS))[0]
+    )
 
 
-def row(name, model, data, loop, given):
-    ours = rate(lambda: model.infer(data, method="gibbs", chains=1, warmup=0, draws=SWEEPS, threads=1, seed=1))
-    peer = rate(lambda: loop(given, SWEEPS))
-    return name, f"{ours:.0f}", f"{peer:.0f}", f"{ours / peer:.1f}"
-
-
-def rows(folder):
+def races(folder):
     rng = np.random.default_rng(1)
     noisy, seen = rng.normal(size=(SIDE, SIDE)), rng.integers(SHADES, size=(SIDE, SIDE))
-    yield "grid", "ppl, million updates/s", "numba loop", "ratio"
-    yield ("---",) * 4
-    yield row("Ising", ppl.parse(PLAIN), {}, ising_loop, np.zeros((SIDE, SIDE)))
-    yield row("Ising, with noisy pixels", ppl.parse(NOISY), {"y": noisy}, ising_loop, noisy)
-    yield row(f"Potts, {SHADES} shades", ppl.load("potts"), {"seen": seen}, potts_loop, seen)
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("an empty", "a warm"):
-            wait = seconds([sys.executable, "-c", START], PPL_CACHE_DIR=cache)
-            yield f"a new process to its first Ising draws, with {state} cache", f"{wait:.1f} s", "", ""
+    yield compare("Ising", ppl.parse(PLAIN), {}, ising_loop, np.zeros((SIDE, SIDE)))
+    yield compare("Ising, with noisy pixels", ppl.parse(NOISY), {"y": noisy}, ising_loop, noisy)
+    yield compare(f"Potts, {SHADES} shades", ppl.load("potts"), {"seen": seen}, potts_loop, seen)

@@ -6,21 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-MODELS = {
-    "rats": """model {
-      for (i in 1:N) {
-        for (j in 1:T) { Y[i, j] ~ dnorm(alpha[i] + beta[i] * (x[j] - xbar), tau_y) }
-        alpha[i] ~ dnorm(alpha_c, tau_alpha); beta[i] ~ dnorm(beta_c, tau_beta)
-      }
-      alpha_c ~ dnorm(0, 0.000001); beta_c ~ dnorm(0, 0.000001)
-      tau_y ~ dgamma(0.001, 0.001); tau_alpha ~ dgamma(0.001, 0.001); tau_beta ~ dgamma(0.001, 0.001)
-    }""",
-    "pumps": """model {
-      for (i in 1:N) { x[i] ~ dpois(theta[i] * t[i]); theta[i] ~ dgamma(alpha, beta) }
-      alpha ~ dexp(1); beta ~ dgamma(0.1, 1)
-    }""",
-}
-
 
 def _as_r(name, value):
     array = np.asarray(value, dtype=float)
@@ -34,7 +19,7 @@ def sample(model, data, monitored, seed, chains, warmup, draws, modules=()):
     read_clock = "system cut -d' ' -f1 /proc/$PPID/schedstat >> ticks"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "model").write_text(MODELS[model])
+        (folder / "model").write_text(model)
         (folder / "data").write_text("".join(_as_r(*item) for item in data.items()))
         lines = [
             *(f"load {module}" for module in modules),

@@ -1,22 +1,20 @@
 """A million-row CSV, from the file to a model's arrays, beside `pandas.read_csv` alone.
 
-Ours is the first step of every verb: the file is read, matched to the model, checked and bound. Both use one thread.
-`--wide` adds a table of 100 columns of labels, as learning a network reads it.
+Ours is the first step of every verb: the file is read, matched to the model, checked and bound.
 """
 
-import argparse
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from racing import Race, typical
 
 import ppl
-from ppl.data.coding import compact_table
 from ppl.questions.asking import Call, Question
 
-ROWS, REPEATS = 1_000_000, 5
+ROWS = 1_000_000
 RNG = np.random.default_rng(0)
 COLOURS = np.array(["red", "green", "blue", "amber", "violet"])
 
@@ -61,42 +59,16 @@ def cases():
     yield "a long table into ragged rows", ragged, {"people": labels(towns), "y": numbers()}, {}
 
 
-def seconds(work):
-    found = []
-    for _ in range(REPEATS):
-        started = time.process_time()
-        work()
-        found.append(time.process_time() - started)
-    return min(found)
-
-
 def bound(text, path):
     """With a new model each time, so that nothing is remembered."""
     return Question(ppl.parse(text).compilations, Call(path)).graph.store
 
 
-def report(title, ours, theirs):
-    print(f"{title:34}{ours:8.3f}{theirs:8.3f}{ours / theirs:8.2f}", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wide", action="store_true")
-    parser.add_argument("--only", default="", help="the cases with this in their titles")
-    options = parser.parse_args()
-    print(f"{'CPU seconds':34}{'ppl':>8}{'pandas':>8}{'ratio':>8}")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "table.csv")
+def races(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "table.csv")
         for title, text, columns, form in cases():
-            if options.only in title:
-                pd.DataFrame(columns).to_csv(path, index=False, **form)
-                form.pop("quoting", None)
-                report(title, seconds(lambda: bound(text, path)), seconds(lambda: pd.read_csv(path, **form)))  # noqa: B023
-        if options.wide:
-            block = pd.DataFrame({f"c{at}": COLOURS[RNG.integers(5, size=ROWS // 100)] for at in range(100)})
-            path.write_text(",".join(block) + "\n" + block.to_csv(index=False, header=False) * 100)
-            report("100 columns of labels", seconds(lambda: compact_table(path)), seconds(lambda: pd.read_csv(path)))
-
-
-if __name__ == "__main__":
-    main()
+            pd.DataFrame(columns).to_csv(path, index=False, **form)
+            form.pop("quoting", None)
+            (ours, _), (theirs, _) = typical(partial(bound, text, path)), typical(partial(pd.read_csv, path, **form))
+            yield Race("read, check and bind a CSV", "11 tables of a million rows", title, ours, "`read_csv`", theirs)

@@ -8,40 +8,50 @@ import multiprocessing
 import os
 import resource
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
 import numpy as np
+from racing import race, timed
 
 import ppl
 
 NAMES = "alarm win95pts hepar2 pathfinder andes water pigs diabetes munin2 munin4 munin munin1 link"
 NETWORKS = os.environ.get("NETWORKS", NAMES).split()
-PEER_BYTES, PEER_SECONDS = 8 << 30, 60
+PEER_BYTES, PEER_SECONDS = 8 << 30, 20
 ROWS = 10_000
 
 
-def timed(call, *arguments):
-    started = time.perf_counter()
-    result = call(*arguments)
-    return time.perf_counter() - started, result
-
-
-def finishes(call):
-    """Whether the peer can do it within its memory and time, tried in a process of its own."""
+def within_limits(call):
+    """A peer's seconds and answer from a process of its own, or None if that runs out of memory or time."""
 
     def limited():
         resource.setrlimit(resource.RLIMIT_AS, (PEER_BYTES, PEER_BYTES))
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        call()
+        # The first write to each inherited page is slow.
+        seconds, found = call()
+        sender.send(call() if seconds < 0.1 else (seconds, found))
 
+    receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=limited)
     process.start()
-    process.join(PEER_SECONDS)
-    process.kill()
-    process.join()
-    return process.exitcode == 0
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(PEER_SECONDS) else None
+    except EOFError:
+        return None
+    finally:
+        process.kill()
+        process.join()
+
+
+def best_engine(call, kinds, ours):
+    """The least seconds of the engines that finish. pyAgrum reads its files in single precision."""
+    runs = list(filter(None, (within_limits(partial(call, kind)) for kind in kinds)))
+    for _, expected in runs:
+        np.testing.assert_allclose(np.concatenate(ours), np.concatenate(expected), atol=1e-4)
+    return min((seconds for seconds, _ in runs), default=None)
 
 
 class Pair:
@@ -82,26 +92,23 @@ class Pair:
         """Mean seconds, ours and the better engine's, on models that have answered before."""
         questions = [(self.evidence(), [str(self.rng.choice(self.nodes))] * one_target) for _ in range(count + 1)]
         own = [timed(self.mine, self.model, evidence, targets or None) for evidence, targets in questions][1:]
-        means = []
-        for kind in self.engines + [self.gum.VariableElimination] * one_target:
-            engine, asked = kind(self.network), [(self.positions(evidence), targets) for evidence, targets in questions]
-            if finishes(lambda engine=engine, asked=asked: [self.theirs(engine, *question) for question in asked]):
-                other = [timed(self.theirs, engine, *question) for question in asked][1:]
-                for (_, found), (_, expected) in zip(own, other):
-                    # pyAgrum reads its files in single precision.
-                    np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-4)
-                means.append(np.mean([seconds for seconds, _ in other]))
-        return np.mean([seconds for seconds, _ in own]), min(means, default=None)
+
+        def ask(kind):
+            engine = kind(self.network)
+            other = [timed(self.theirs, engine, self.positions(given), targets) for given, targets in questions][1:]
+            return np.mean([seconds for seconds, _ in other]), other[-1][1]
+
+        kinds = self.engines + [self.gum.VariableElimination] * one_target
+        return np.mean([seconds for seconds, _ in own]), best_engine(ask, kinds, own[-1][1])
 
     def first_query(self):
         evidence = self.evidence()
-        own, positions = (
-            [timed(self.mine, ppl.load(self.path), evidence)[0] for _ in range(3)],
-            self.positions(evidence),
-        )
-        calls = [lambda kind=kind: self.theirs(kind(self.network), positions) for kind in self.engines]
-        other = [median(timed(call)[0] for _ in range(3)) for call in calls if finishes(call)]
-        return median(own), min(other, default=None)
+        own, positions = [timed(self.mine, ppl.load(self.path), evidence) for _ in range(3)], self.positions(evidence)
+
+        def ask(kind):
+            return timed(lambda: self.theirs(kind(self.network), positions))
+
+        return median(seconds for seconds, _ in own), best_engine(ask, self.engines, own[0][1])
 
     def predict(self):
         """Half the nodes are columns, with a fifth of their cells missing. The peer's time is scaled from some rows."""
@@ -109,14 +116,14 @@ class Pair:
         table = {node: np.where(self.rng.random(ROWS) < 0.2, None, self.cases[node].astype(object)) for node in columns}
         own, found = timed(lambda: self.model.predict(table, target, threads=1)[target].probs)
         rows = [{node: table[node][row] for node in columns if table[node][row] is not None} for row in range(100)]
-        rows, other = list(map(self.positions, rows)), []
-        for kind in [*self.engines, self.gum.VariableElimination]:
+        rows = list(map(self.positions, rows))
+
+        def ask(kind):
             engine = kind(self.network)
-            if finishes(call := lambda engine=engine: [self.theirs(engine, row, [target])[0] for row in rows]):
-                seconds, expected = timed(call)
-                np.testing.assert_allclose(found[: len(rows)], expected, atol=1e-4)
-                other.append(seconds * ROWS / len(rows))
-        return own, min(other, default=None)
+            seconds, expected = timed(lambda: [self.theirs(engine, row, [target])[0] for row in rows])
+            return seconds * ROWS / len(rows), expected
+
+        return own, best_engine(ask, [*self.engines, self.gum.VariableElimination], found[: len(rows)])
 
     def simulate(self):
         own = median(timed(lambda seed=seed: self.model.simulate(n=ROWS, seed=seed, threads=1))[0] for seed in range(7))
@@ -130,17 +137,10 @@ class Pair:
         return tuple(map(median, zip(*rounds)))
 
 
-def shown(own, other):
-    def milliseconds(seconds):
-        return f"{float(f'{seconds * 1e3:.3g}'):,g}"
-
-    return f"{milliseconds(own)} / " + (f"{milliseconds(other)} = **{other / own:.1f}**" if other else "fails")
-
-
 TASKS = {
-    "new evidence": lambda pair: pair.queries(5 if len(pair.nodes) > 150 else 100, False),
-    "first query": Pair.first_query,
-    "one target": lambda pair: pair.queries(20 if len(pair.nodes) > 150 else 200, True),
+    "every marginal": lambda pair: pair.queries(5 if len(pair.nodes) > 150 else 100, False),
+    "every marginal, on a first call": Pair.first_query,
+    "one marginal": lambda pair: pair.queries(20 if len(pair.nodes) > 150 else 200, True),
     "`predict`": Pair.predict,
     "`simulate`": Pair.simulate,
     "load BIF": lambda pair: pair.load(".bif"),
@@ -148,15 +148,10 @@ TASKS = {
 }
 
 
-def rows(folder):
-    yield "network", *TASKS
-    yield ("---",) * (len(TASKS) + 1)
-    ratios = {task: [] for task in TASKS}
+def races(folder):
     with tempfile.TemporaryDirectory() as scratch:
         for name in NETWORKS:
             pair = Pair(folder, name, scratch)
-            times = [task(pair) for task in TASKS.values()]
-            for task, (own, other) in zip(TASKS, times):
-                ratios[task] += [other / own] if other else []
-            yield name, *(shown(*both) for both in times)
-    yield "geometric mean", *(f"**{geometric_mean(found):.1f}**" if found else "" for found in ratios.values())
+            for feature, task in TASKS.items():
+                ours, theirs = task(pair)
+                yield race(feature, f"{len(NETWORKS)} real networks", name, ours, {"pyAgrum": theirs} if theirs else {})

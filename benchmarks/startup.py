@@ -1,20 +1,20 @@
-"""How long a user waits: a cold command, an edited model, and the one-off compilation of each method's kernels."""
+"""How long a user waits: a cold command, a prompt, an edited model, and the compiling of each method's kernels."""
 
-import compileall
-import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 from statistics import median
+
+from prompts import Prompt
+from racing import Race, timed, typical
 
 import ppl
 
 COMMAND = str(Path(sys.executable).with_name("ppl"))
-BASELINE = [sys.executable, "-c", "import numpy, lark"]
-RATS = Path(__file__).parents[1] / "tests/models/rats.pgm"
+IMPORTS = "import numpy, lark"
 # Every kind of step, so that every kernel of a sampler is compiled.
 EVERY_STEP = """
 node w[3] ~ Dirichlet(1); node p ~ Beta(1, 1); node rate ~ Gamma(1, 1); node m ~ Normal(0, 1); node s ~ HalfCauchy(1)
@@ -26,48 +26,40 @@ plate i in 1500 { node z[i] ~ Categorical(w); node y[i] ~ Normal(m + z[i], s); o
 """
 
 
-def seconds(command, **environment):
-    started = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
-    return time.perf_counter() - started
+def _run(command, **environment):
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert not done.returncode, done.stderr
 
 
-def edited(text, old, data):
+def cold_seconds(command, enough=1.0):
+    """The least of as many new processes as take `enough` seconds, and of two unless the first takes far longer."""
+    times = []
+    while sum(times) < enough or (len(times) < 2 and sum(times) < 4 * enough):
+        times.append(timed(_run, command)[0])
+    return min(times)
+
+
+def edited(text, edit):
     """Each edit changes a constant, so that new code has to be compiled."""
-
-    def once(edit):
-        started = time.perf_counter()
-        str(ppl.parse(text.replace(old, old.replace("1)", f"1 + {edit}e-6)"))).infer(data, seed=edit).summary())
-        return time.perf_counter() - started
-
-    return median([once(edit) for edit in range(1, 13)][1:])
+    model = ppl.parse(text.replace("Exponential(1)", f"Exponential(1 + {edit}e-6)"))
+    return str(model.infer(ppl.library.model_paths()["pumps"].with_suffix(".json"), seed=edit).summary())
 
 
-def rows(folder):
-    compileall.compile_dir(Path(ppl.__file__).parent, quiet=1)
-    commands = {
-        "import numpy, lark": BASELINE,
-        **{f"ppl run {name}": [COMMAND, "run", name] for name in ("burglary", "casino", "pumps")},
-    }
-    rounds = [[seconds(command) for command in commands.values()] for _ in range(16)][1:]
-    times = {f"cold `{name}`": median(column) for name, column in zip(commands, zip(*rounds))}
-    for name, text, old in (
-        ("pumps", ppl.load("pumps").to_pgm(), "Exponential(1)"),
-        ("rats", RATS.read_text(), "Gamma(0.001, 0.001)"),
-    ):
-        data = json.loads((folder / "posteriors" / name / "data.json").read_text())
-        times[f"{name}, newly edited, to its summary"] = edited(text, old, data)
-    yield "wait", "seconds", "times the import"
-    yield ("---",) * 3
-    for name, value in times.items():
-        yield name, f"{value:.3f}", f"{value / next(iter(times.values())):.1f}"
+def first_prompt():
+    with Prompt(COMMAND) as prompt:
+        return prompt.wait
+
+
+def races(folder):
+    imports = cold_seconds([sys.executable, "-c", IMPORTS], 2)
+    for name in ("burglary", "casino", "pumps"):
+        seconds = cold_seconds([COMMAND, "run", name], 2)
+        yield Race("waiting", f"`ppl run {name}`", "", seconds, f"`{IMPORTS}`", imports, "command")
+    yield Race("waiting", "the first prompt", "", median(first_prompt() for _ in range(9)), interface="REPL")
+    yield Race("waiting", "`pumps`, newly edited", "", typical(partial(edited, ppl.load("pumps").to_pgm()), int)[0])
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "all.pgm").write_text(EVERY_STEP)
-        for method, model in (
-            ("forward-backward", "casino"),
-            ("gibbs", f"{scratch}/all.pgm"),
-            ("mh", f"{scratch}/all.pgm"),
-        ):
-            length = [] if model == "casino" else ["--warmup", "10", "--draws", "20"]
-            wait = seconds([COMMAND, "run", model, "--method", method, *length], PPL_CACHE_DIR=f"{scratch}/{method}")
-            yield f"first use of `{method}`, with an empty cache", f"{wait:.1f}", ""
+        short = [f"{scratch}/all.pgm", "--warmup", "10", "--draws", "20"]
+        for method, words in (("forward-backward", ["casino"]), ("gibbs", short), ("mh", short)):
+            run = partial(_run, [COMMAND, "run", *words, "--method", method], PPL_CACHE_DIR=f"{scratch}/{method}")
+            yield Race("waiting", f"`{method}`, with an empty cache", "", timed(run)[0], interface="command")

@@ -1,25 +1,21 @@
 """Collapsed Gibbs sampling of topic models through `infer`, beside tomotopy: the time to reach one log joint.
 
 tomotopy runs so many sweeps with fixed priors. Ours is timed for the fewest sweeps, in tens, that reach its log joint,
-from the lists of words to the result; tomotopy's time leaves out adding the documents. Both log joints are worked out
-here, from the topics of the tokens. `--long` runs four times as many sweeps, and adds the default run.
-
-    python benchmarks/topics.py CORPUS.ldac.gz
+from the lists of words to the result; tomotopy's time leaves out adding the documents. Its log joint is worked out
+here, from the topics of the tokens.
 """
 
-import argparse
 import gzip
-import resource
-import time
+from functools import partial
 
 import numpy as np
+from racing import Race, timed, typical
 from scipy.special import gammaln
 
 import ppl
 
 ALPHA, ETA = 0.1, 0.01
 SWEEPS = {20: 100, 100: 100, 500: 50}
-TOKENS, LENGTH, WORDS = 10_000_000, 200, 20_000
 
 
 def read(path):
@@ -39,84 +35,55 @@ def log_joint(texts, topics, size):
     return total / z.size
 
 
-def timed(work):
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
-
-
-def peer(texts, size, sweeps, threads):
+def peer(texts, size, sweeps):
     import tomotopy
 
     model = tomotopy.LDAModel(k=size, alpha=ALPHA, eta=ETA, seed=0)
     model.optim_interval = 0
     for text in texts:
         model.add_doc(list(map(str, text)))
-    seconds, _ = timed(lambda: model.train(sweeps, workers=threads))
+    seconds, _ = timed(lambda: model.train(sweeps, workers=1))
     return seconds, log_joint([np.array(doc.words) for doc in model.docs], [doc.topics for doc in model.docs], size)
 
 
-def ours(name, data, sweeps, threads=1):
-    return ppl.load(name).infer(data, ["z"], chains=1, warmup=sweeps - 1, draws=1, seed=0, threads=threads)
+def ours(name, data, sweeps):
+    return ppl.load(name).infer(data, ["z"], chains=1, warmup=sweeps - 1, draws=1, seed=0, threads=1)
 
 
-def race(texts, size, sweeps, threads):
+def to_one_log_joint(texts, size, sweeps):
     data = {"w": texts, "K": size, "alpha": ALPHA, "eta": ETA}
-    theirs, goal = peer(texts, size, sweeps, threads)
+    theirs, goal = peer(texts, size, sweeps)
     modes = ours("lda", data, 2 * sweeps).modes
     needed = int(modes.sweeps[np.flatnonzero(modes.log_joint[0] >= goal * sum(map(len, texts)))[0]])
-    seconds, topics = timed(lambda: [draws[0, -1] for draws in ours("lda", data, needed, threads)["z"].draws])
-    print(
-        f"{size:6} {threads:7}   {theirs:6.2f} s {sweeps:4} {goal:7.3f}   {seconds:6.2f} s {needed:4}"
-        f" {log_joint(texts, topics, size):7.3f}   {theirs / seconds:5.1f}",
-        flush=True,
-    )
+    seconds, topics = timed(lambda: [draws[0, -1] for draws in ours("lda", data, needed)["z"].draws])
+    assert log_joint(texts, topics, size) > goal - 0.01
+    return Race("LDA to tomotopy's log joint", f"AP, {size} topics", f"{needed} sweeps", seconds, "tomotopy", theirs)
 
 
-def variants(texts, sweeps):
-    rng, tokens = np.random.default_rng(0), sum(map(len, texts))
+def variants(texts, sweeps=50):
+    """A document has 1 to 4 authors."""
+    rng = np.random.default_rng(0)
     authors = [rng.choice(len(texts) // 4, rng.integers(1, 5), replace=False) for _ in texts]
-    extras = {"lda": {}, "author_topic": {"author": authors}, "supervised_topics": {"y": rng.normal(size=len(texts))}}
-    print("\nnanoseconds a token and sweep; a document has 1 to 4 authors")
+    extras = {"author_topic": {"author": authors}, "supervised_topics": {"y": rng.normal(size=len(texts))}}
     for size in (20, 100):
+        plain, _ = typical(partial(ours, "lda", {"w": texts, "K": size}, sweeps))
         for name, extra in extras.items():
-            data = {"w": texts, "K": size, **extra}
-            ours(name, data, 1)
-            seconds, _ = timed(lambda name=name, data=data: ours(name, data, sweeps))
-            print(f"{size:6} {name:18} {1e9 * seconds / tokens / sweeps:6.1f}", flush=True)
+            seconds, _ = typical(partial(ours, name, {"w": texts, "K": size, **extra}, sweeps))
+            yield Race(f"`{name}`", "AP, 20 and 100 topics", f"{size} topics", seconds, "our own LDA", plain)
 
 
-def large():
-    """It runs first, so that the peak memory is its own."""
-    model, rng = ppl.load("lda"), np.random.default_rng(0)
-    texts = list(rng.integers(WORDS, size=(TOKENS // LENGTH, LENGTH)))
-    model.infer({"w": texts[:10]}, chains=1, warmup=0, draws=1)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    seconds, _ = timed(lambda: model.infer({"w": texts}, chains=1, warmup=0, draws=1))
-    grown = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
-    print(f"{TOKENS:,} tokens, bound and swept once: {seconds:.2f} s, {grown / TOKENS:.0f} bytes a token with tables")
+def counting_words(path):
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    texts = [line.split("\t")[-1] for line in gzip.decompress(path.read_bytes()).decode().split("\n")[1:-1]]
+    stop_words = [word for word in ppl.topics.ENGLISH if word.isalpha()]
+    theirs, _ = typical(lambda: CountVectorizer(stop_words=stop_words).fit_transform(texts))
+    seconds, _ = typical(lambda: ppl.topics.read(texts))
+    return Race("raw text to numbered words", "State of the Union", "", seconds, "scikit-learn", theirs)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "corpus", nargs="?", help="in LDA-C format, gzipped; with none, only ten million tokens are run"
-    )
-    parser.add_argument("--long", action="store_true")
-    arguments = parser.parse_args()
-    large()
-    if not arguments.corpus:
-        return
-    texts, scale = read(arguments.corpus), 4 if arguments.long else 1
-    print("\ntopics threads   tomotopy, sweeps, joint   ppl, sweeps, joint     ratio")
-    for threads in (1, 2):
-        for size, sweeps in SWEEPS.items():
-            race(texts, size, scale * sweeps, threads)
-    variants(texts, 50 * scale)
-    if arguments.long:
-        seconds, posterior = timed(lambda: ppl.load("lda").infer({"w": texts}, seed=0))
-        print(f"\nby default: {seconds:.1f} s; {posterior.answer.note}")
-
-
-if __name__ == "__main__":
-    main()
+def races(folder):
+    texts = read(folder / "corpora/ap.ldac.gz")
+    yield from (to_one_log_joint(texts, size, sweeps) for size, sweeps in SWEEPS.items())
+    yield from variants(texts)
+    yield counting_words(folder / "corpora/sotu.tsv.gz")
