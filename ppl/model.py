@@ -219,8 +219,9 @@ def parse(text: str, name: str = "<model>") -> Model:
 @without_collection()
 def load(source: str | os.PathLike[str]) -> Model:
     """A model from a `.pgm`, BIF, XMLBIF, NET, XDSL or UAI file, or from the library by name."""
-    path, built_in = _as_path(source, "load"), library.model_paths()
-    if not os.path.isfile(path) and str(source) in built_in:
+    path = _as_path(source, "load")
+    built_in = {} if os.path.isfile(path) else library.model_paths()
+    if str(source) in built_in:
         return parse(read_text(built_in[str(source)], ModelError), f"{source}.pgm")
     if not os.path.exists(path):
         if "\n" in str(source) or " ~ " in str(source):

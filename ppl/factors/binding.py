@@ -149,7 +149,9 @@ def _bind_whole(
     _size_nodes(store)
     _refuse_split_vectors(store)
     lets = [variable.value for variable in program.variables.values() if variable.role == "let"]
-    refuse_gaps(store, [(f.axes, f.term) for f in graph.factors] + [(value.axes, value.term) for value in lets])
+    refuse_gaps(
+        store, [(f.axes, f.term) for f in graph.factors if not f.table] + [(value.axes, value.term) for value in lets]
+    )
     for check in checks:
         verify(store, check)
     for group in program.recursive_groups:
