@@ -59,12 +59,13 @@ def _replace(target: Path, content: Iterable[bytes]) -> None:
             unfinished.unlink()
 
 
-def is_sealed(path: Path) -> bool:
-    """Whether the file is just as `write_sealed` left it."""
+def read_sealed(path: Path) -> bytes | None:
+    """None unless the file is just as `write_sealed` left it."""
     with suppress(OSError):
         content = path.read_bytes()
-        return hashlib.sha256(content[:-32]).digest() == content[-32:]
-    return False
+        if hashlib.sha256(content[:-32]).digest() == content[-32:]:
+            return content[:-32]
+    return None
 
 
 def write_sealed(path: Path, content: bytes) -> None:

@@ -8,7 +8,7 @@ import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
+from numba.extending import lower_builtin, register_jitable, type_callable
 
 from ppl.native import machine, pointers
 from ppl.native.simd_building import with_polynomials
@@ -21,7 +21,7 @@ _TYPES = {
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 _REGROUPING = {"reassoc", "contract", "nsz"}
 # A helper inherits `fastmath` from the kernel that calls it.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True}
 
 
 def build(function: Callable[..., float], kinds: list[str], entry: str, keeps_order: bool) -> bytes:
@@ -38,49 +38,45 @@ def _register(helper: Callable[..., Any]) -> None:
     register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(helper)
 
 
-def _define_cast(stub: Callable[..., Any], pointer: Any) -> None:
-    def typed(_: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+def _define(stub: Callable[..., Any], typed: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    """It is written in place, since numba takes a hundredth of a second or more over any function of its own."""
+    type_callable(stub)(lambda _: typed)
+    lower_builtin(stub, types.VarArg(types.Any))(emit)
 
-        return pointer(types.int64), emit
 
-    cast = intrinsic(typed)
-    # Not inlined by numba, which would then drop stores through the pointer as dead code.
-    overload(stub)(lambda address: lambda address: cast(address))
+def _integer(context: Any, builder: Any, signature: Any, values: Any, at: int) -> Any:
+    return context.cast(builder, values[at], signature.args[at], types.int64)
+
+
+def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address = _integer(context, builder, signature, values, 0)
+    return builder.inttoptr(address, context.get_value_type(signature.return_type))
 
 
 def _stack(_: Any, builder: Any, signature: Any, __: Any) -> Any:
     return cgutils.alloca_once(builder, ir.DoubleType(), size=max(1, signature.args[0].literal_value))
 
 
-def _shifted(_: Any, pointer: Any, elements: Any) -> Any:
-    return pointer(pointer, types.int64), lambda _, builder, __, arguments: builder.gep(arguments[0], [arguments[1]])
+def _shifted(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(values[0], [_integer(context, builder, signature, values, 1)])
 
 
-def _call(_: Any, address: Any, first: Any, second: Any, number: Any, last: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        target, *passed = arguments
-        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in passed])
-        return builder.call(builder.inttoptr(target, kind.as_pointer()), passed)
+def _call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, number = (_integer(context, builder, signature, values, at) for at in (0, 3))
+    passed = [values[1], values[2], number, values[4]]
+    kind = ir.FunctionType(ir.DoubleType(), [value.type for value in passed])
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), passed)
 
-    return types.float64(types.int64, first, second, types.int64, types.unliteral(last)), emit
+
+def _always(kind: Any) -> Callable[[Any], Any]:
+    return lambda address: kind
 
 
 # Numba links its own copy of a kernel, which never runs, before `with_polynomials` defines these.
 for _name in ("vector_exp", "vector_log"):
     binding.add_symbol(_name, 1)
-# Lowered in place, since the room must belong to the caller's frame.
-type_callable(pointers.stack)(
-    lambda _: lambda count: _TYPES["Doubles"] if isinstance(count, types.IntegerLiteral) else None
-)
-lower_builtin(pointers.stack, types.IntegerLiteral)(_stack)
+_define(pointers.stack, lambda count: _TYPES["Doubles"] if isinstance(count, types.IntegerLiteral) else None, _stack)
+_define(pointers.shifted, lambda pointer, elements: pointer, _shifted)
+_define(pointers.call, lambda address, first, second, number, last: types.float64, _call)
 for _kind in pointers.DTYPES:
-    _define_cast(getattr(pointers, f"{_kind.lower()}_at"), _TYPES[_kind])
-_shift_intrinsic, _call_intrinsic = intrinsic(_shifted), intrinsic(_call)
-overload(pointers.shifted)(lambda pointer, elements: lambda pointer, elements: _shift_intrinsic(pointer, elements))
-overload(pointers.call)(
-    lambda address, first, second, number, last: (
-        lambda address, first, second, number, last: _call_intrinsic(address, first, second, number, last)
-    )
-)
+    _define(getattr(pointers, f"{_kind.lower()}_at"), _always(_TYPES[_kind]), _cast)

@@ -8,11 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, ParamSpec
@@ -21,6 +19,7 @@ from ppl.cache import cache_folder
 from ppl.ir.operations import Numbers
 from ppl.native.pointers import DTYPES
 from ppl.progress import announce
+from ppl.saving import read_sealed, write_sealed
 
 P = ParamSpec("P")
 _NUMBERS: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double}
@@ -76,20 +75,17 @@ class Kernel(Generic[P]):
         # Numbers are compiled in, and may have been imported from any folder.
         numbers = {name: value for name, value in self.function.__globals__.items() if isinstance(value, int | float)}
         stamp = f"{self.name} {self._source} {numbers} {machine.processor()} {sys.platform}"
-        path = cache_folder() / "kernels" / f"{self.function.__name__}-{_digest(stamp.encode()).hex()[:24]}"
-        code = _read(path)
+        digest = hashlib.sha256(stamp.encode()).hexdigest()
+        path = cache_folder() / "kernels" / f"{self.function.__name__}-{digest[:24]}"
+        code = read_sealed(path)
         if code is None:
             from ppl.native.building import build
 
             announce(f"compiling the `{self.function.__name__}` kernel for this machine, once")
             code = build(self.function, self.kinds, ENTRY, self.keeps_order)
-            _write(path, code)
+            write_sealed(path, code)
         library = machine.Library(code)
         return library, library.address(ENTRY)
-
-
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
 
 
 @cache
@@ -97,24 +93,4 @@ def _source_digest(module: str) -> str:
     """Covers the kernel's own folder and this one, which hold every helper that it may use."""
     folders = {Path(sys.modules[module].__file__ or "").parent, Path(__file__).parent}
     paths = [path for folder in sorted(folders) for path in sorted(folder.glob("[!.]*.py"))]
-    return _digest(b"".join(path.read_bytes() for path in paths)).hex()
-
-
-def _read(path: Path) -> bytes | None:
-    with suppress(OSError):
-        content = path.read_bytes()
-        if _digest(path.name.encode() + content[32:]) == content[:32]:
-            return content[32:]
-    return None
-
-
-def _write(path: Path, code: bytes) -> None:
-    """A cache that cannot be written only costs time."""
-    unfinished = path.with_suffix(f".{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        unfinished.write_bytes(_digest(path.name.encode() + code) + code)
-        unfinished.replace(path)
-    except OSError:
-        with suppress(OSError):
-            unfinished.unlink()
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

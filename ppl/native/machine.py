@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 _lock = threading.RLock()
-_MODULES_KEPT = 64
+_MODULES_KEPT, _USES_OF_A_BUILDER = 64, 32
 
 
 @cache
@@ -34,26 +34,42 @@ def _target() -> Any:
     return target.create_target_machine(name, features, opt=2, codemodel="jitdefault", jit=True)
 
 
+class _Optimiser:
+    """llvmlite never frees 1.5 KB of a pass builder, and each use makes one a little slower. So it serves a few."""
+
+    def __init__(self, level: int) -> None:
+        self._level, self._uses, self.target = level, 0, _target()
+
+    def run(self, module: Any) -> None:
+        if not self._uses % _USES_OF_A_BUILDER:
+            options = llvm.create_pipeline_tuning_options(speed_level=self._level)
+            options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+            self._builder = llvm.create_pass_builder(self.target, options)
+        self._uses += 1
+        passes = self._builder.getModulePassManager()
+        passes.run(module, self._builder)
+        # Closing it frees nothing, as llvmlite's empty `_dispose` hides this one: 60 KB for each model.
+        NewPassManager._dispose(passes)
+        passes.detach()
+
+
+_optimiser = cache(_Optimiser)
+
+
 def compile_object(text: str, exported: Collection[str] | None = None) -> bytes:
     """With `exported`, the text is already optimised, and all else in it is dropped unless they use it."""
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module, _target() as target:
-        module.triple, module.data_layout = target.triple, str(target.target_data)
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        optimiser = _optimiser(2 if exported else 1)
+        module.triple, module.data_layout = optimiser.target.triple, str(optimiser.target.target_data)
         for value in [*module.functions, *module.global_variables] if exported else ():
             if not value.is_declaration and value.name not in (exported or ()):
                 value.linkage = "internal"
         module.verify()
-        with llvm.create_pipeline_tuning_options(speed_level=2 if exported else 1) as options:
-            options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-            with llvm.create_pass_builder(target, options) as builder:
-                passes = builder.getModulePassManager()
-                passes.run(module, builder)
-                # Closing it frees nothing, as llvmlite's empty `_dispose` hides this one: 60 KB for each model.
-                NewPassManager._dispose(passes)
-                passes.detach()
+        optimiser.run(module)
         for function in module.functions:
             if function.is_declaration and function.name.startswith(("numba_", "NRT_", "Py", "_Py")):
                 raise RuntimeError(f"a kernel may not allocate or raise, but one needs {function.name}")
-        return bytes(target.emit_object(module))
+        return bytes(optimiser.target.emit_object(module))
 
 
 class Library:

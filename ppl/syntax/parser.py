@@ -20,7 +20,7 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 from ppl.cache import cache_folder
 from ppl.errors import ModelError, Source, Span
 from ppl.ir import tree
-from ppl.saving import is_sealed, write_sealed
+from ppl.saving import read_sealed, write_sealed
 from ppl.syntax.layout import lay_out
 from ppl.syntax.mistakes import unexpected_character, unexpected_token
 from ppl.syntax.tables import Run, name_of, number_of, read_runs
@@ -89,7 +89,7 @@ def _lark() -> Lark:
     tables = cache_folder() / f"parser-{stamp}.lark"
     # Lark's own `cache` writes in place and checks nothing.
     with suppress(OSError):
-        if is_sealed(tables):
+        if read_sealed(tables):
             return Lark.load(io.BytesIO(tables.read_bytes()))
     starts = ["model", "event", "question"]
     parser = Lark(grammar, parser="lalr", lexer="basic", start=starts, keep_all_tokens=True, transformer=_Builder())

@@ -4,11 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from ppl.native import kernel
+from ppl.saving import read_sealed, write_sealed
 
 SOURCES = {
     "settings.py": "OFFSET = 1.0\n",
@@ -73,11 +72,10 @@ def test_a_damaged_entry_is_replaced(project):
 )
 def test_any_damage_is_noticed(tmp_path, damage):
     entry = tmp_path / "entry"
-    kernel._write(entry, bytes(100))
-    assert kernel._read(entry) == bytes(100)
-    assert kernel._read(Path(shutil.copy(entry, tmp_path / "another"))) is None
+    write_sealed(entry, bytes(100))
+    assert read_sealed(entry) == bytes(100)
     entry.write_bytes(damage(entry.read_bytes()))
-    assert kernel._read(entry) is None
+    assert read_sealed(entry) is None
 
 
 def test_an_unwritable_cache_only_costs_time(project):
