@@ -15,7 +15,21 @@ from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.posterior import Answer, Quantity
-from ppl.workers import Workers
+from ppl.workers import Shards, Workers
+
+
+class Division(NamedTuple):
+    """A plate cut into `shards` on workers. Each has its own elements of the `local` nodes, and they share the rest."""
+
+    shards: Shards
+    local: frozenset[str]
+    # Whether the caller holds all the data, and not the first shard's alone.
+    is_whole: bool
+
+    @property
+    def apart(self) -> frozenset[str]:
+        """The nodes that must be approximated apart from the others, even at a loss."""
+        return frozenset() if self.is_whole else self.local
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,8 @@ class Request:
     # Whether `auto` is asking a method that is not exact, which may then leave the model to a later one.
     is_auto: bool = False
     workers: Workers | None = None
+    # With an `executor`, for `variational`.
+    division: Division | None = None
     # With an `executor`: what sweeps the built-in samplers' chains on its workers.
     sweeper: Callable[..., None] | None = None
 
