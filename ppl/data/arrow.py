@@ -13,6 +13,7 @@ from ppl.data import limits
 from ppl.data.columns import Coded, Column, Columns, code_type, objects, unread
 from ppl.data.entries import as_cells
 from ppl.data.headers import Wanted
+from ppl.data.stamps import stamped
 from ppl.errors import DataError
 from ppl.ir.operations import LARGEST_INTEGER, Numbers
 
@@ -124,16 +125,27 @@ def values_of(array: Any) -> list[Any]:
     return list(array.to_pylist())
 
 
+def _times_of(chunks: Any) -> Coded | None:
+    width, pieces = len(chunks[0].as_py()), []
+    for letters, starts in map(_text_of, filter(len, chunks.chunks)):
+        if not np.array_equal(starts, np.arange(starts.size) * width):
+            return None
+        pieces.append(letters)
+    return stamped(np.concatenate(pieces), width)
+
+
 def serials_of(chunks: Any) -> Column:
     """Text that is mostly distinct, as row numbers and times are."""
-    from pyarrow import compute
-
     with suppress(pa.ArrowInvalid):
         # A failed cast takes as long as any other. A code such as 007 must stay text.
         if chunks[0].as_py().isdigit() and (whole := chunks.cast(pa.int64())).cast(pa.string()).equals(chunks):
             numbers = numbers_of(whole.chunks, pa.int64(), 0)
             if numbers.min() > -LARGEST_INTEGER and numbers.max() < LARGEST_INTEGER:
                 return numbers
+    if times := _times_of(chunks):
+        return times
+    from pyarrow import compute
+
     if compute.all(compute.less(chunks[:-1], chunks[1:])).as_py():
         cells = objects([text for chunk in chunks.chunks for text in values_of(chunk)])
         return Coded(cells, np.arange(len(cells), dtype=np.int32))

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ppl.data.columns import codes_of
+from ppl.data.stamps import stamps_of
 from ppl.ir.arrays import Members
 from ppl.ir.labels import Label
 from ppl.ir.operations import Numbers
@@ -127,7 +128,11 @@ def as_positions(cells: Numbers, members: Members, from_table: bool) -> Numbers:
         if is_whole and not ((cells < first).any() or (cells >= first + len(members)).any()):
             return np.subtract(cells, first, dtype=np.float64) if first else cells.astype(np.float64)
     known = codes_of(cells)
-    if known and known.cells.size == len(members) > _FEW and tuple(known.cells.tolist()) == members:
+    if (
+        known
+        and known.cells.size == len(members) > _FEW
+        and members == (stamps_of(cells) or tuple(known.cells.tolist()))
+    ):
         return known.codes.astype(np.float64)
     if cells.dtype.kind in "iu" and len(members) > _FEW and isinstance(members, tuple) and isinstance(members[0], int):
         numbers = np.array(members)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -50,19 +51,19 @@ class Coded(NamedTuple):
 Column = Numbers | Coded
 
 
-class _CodedCells:
-    """Acts as the array of objects that the codes stand for, which is slow to make and so is made only if need be."""
+class LazyCells(ABC):
+    """Acts as an array of objects, which is slow to make and so is made only if need be."""
 
     dtype, ndim = np.dtype(object), 1
 
-    def __init__(self, coded: Coded) -> None:
-        self.coded, self.size, self.shape = coded, coded.codes.size, coded.codes.shape
+    def __init__(self, size: int) -> None:
+        self.size, self.shape = size, (size,)
 
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, rows: Any) -> Any:
-        return self.coded.cells[self.coded.codes[rows]]
+    @abstractmethod
+    def __getitem__(self, rows: Any) -> Any: ...
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Numbers:
         return np.asarray(self[:], dtype)
@@ -80,6 +81,15 @@ class _CodedCells:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self[:], name)
+
+
+class _CodedCells(LazyCells):
+    def __init__(self, coded: Coded) -> None:
+        super().__init__(coded.codes.size)
+        self.coded = coded
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.coded.cells[self.coded.codes[rows]]
 
 
 def codes_of(cells: object) -> Coded | None:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from ppl.data.cells import GAP_SPELLINGS
 from ppl.data.columns import Coded, Column, Columns, objects, unread
 from ppl.data.headers import ROWS_BEFORE_HEADER, Form, Wanted, header_among, stated_header
 from ppl.data.limits import MOST_CELLS, check_empty_cells
+from ppl.data.stamps import stamps_of
 from ppl.data.totals import LAST_ROWS, TOTAL, refuse_total
 from ppl.errors import DataError, counted
 from ppl.ir.operations import Numbers
@@ -139,6 +140,9 @@ def _read_records(content: bytes, name: str, layout: _Layout, most: int | None =
 
 
 def _texts(column: Column) -> list[str]:
+    """Of times that are written alike, one stands for all."""
+    if stamps := stamps_of(column):
+        return [stamps[0]]
     cells = column.cells if isinstance(column, Coded) else column
     texts: list[str] = cells.tolist() if cells.dtype == object else []
     return texts
@@ -234,8 +238,9 @@ def _kind(header: str, sample: Column, wanted: Wanted, has_room: bool) -> str:
         return "labels" if any(text.strip().casefold() in ("true", "false") for text in texts) else "numbers"
     if has_room and len(set(texts)) <= FEW_WORDS and max(len(text.encode()) for text in texts) <= WORD_BYTES:
         return "words"
-    is_rising = all(first < second for first, second in pairwise(texts))
-    return "serials" if is_rising or (len(set(texts)) > 0.9 * len(texts) and "".join(texts).isdigit()) else "labels"
+    distinct = sorted(set(texts))
+    is_monotone = texts in (distinct, distinct[::-1])
+    return "serials" if is_monotone or (len(distinct) > 0.9 * len(texts) and "".join(texts).isdigit()) else "labels"
 
 
 def _parsed(content: bytes, layout: _Layout, kinds: dict[int, str], comma: bool) -> dict[int, Column] | None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppl.data.columns import codes_of
+from ppl.data.stamps import SORTABLE, stamps_of
 from ppl.errors import DataError, listing
 from ppl.ir.arrays import Members
 from ppl.ir.operations import LARGEST_INTEGER, Numbers
@@ -44,7 +45,6 @@ _DATES = [
 ]
 # As in POSIX, a year of two digits is from 1969 to 2068.
 _PIVOT = 69
-_SORTABLE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?)?", re.ASCII)
 _FEW, _MANY = 4, 1000
 
 
@@ -114,7 +114,7 @@ def _moment(date: dict[str, Any], year_field: str, month_field: str, day_field: 
 
 def _sort_as_text(labels: Sequence[Any]) -> bool:
     """Whether all are written as the first is, digit for digit, and that is a date with its year first."""
-    if set(map(type, labels)) != {str} or not _SORTABLE.fullmatch(labels[0]):
+    if set(map(type, labels)) != {str} or not SORTABLE.fullmatch(labels[0]):
         return False
     shapes = "\n".join([*labels, ""]).encode(errors="replace").translate(bytes.maketrans(b"123456789", b"0" * 9))
     return shapes == shapes[: len(labels[0]) + 1] * len(labels)
@@ -124,6 +124,8 @@ def ordered_at_once(cells: Numbers) -> Members | None:
     """The distinct members in a long column of whole numbers or plain dates, with no work on each one."""
     if cells.size <= _MANY:
         return None
+    if stamps := stamps_of(cells):
+        return stamps
     if known := codes_of(cells):
         labels = known.cells.tolist()
         return tuple(sorted(labels)) if _sort_as_text(labels) else None

@@ -202,9 +202,9 @@ class MatchedTable:
         count, axes = len(self.table.rows), variable.axes[:rank]
         if variable.role == "data" and rank == len(variable.axes) and self._is_one_predictor(axes):
             return Level(np.array([count])), Level(np.ones(count, dtype=np.int64))
-        levels, groups = [], np.zeros(count, dtype=np.int64)
+        levels, groups = [], np.broadcast_to(0, count)
         for depth, axis in enumerate(axes):
-            counts = np.ones(count, dtype=np.int64) if depth else np.array([count])
+            counts = np.broadcast_to(1, count) if depth else np.array([count])
             column = self._key_column(axis)
             if column is None and depth < rank - 1:
                 cure = f"add a column named `{axis.domain}`" if axis.domain.name else "name that axis's domain"
@@ -217,7 +217,9 @@ class MatchedTable:
                 later.is_ragged or not self._key_column(later) for later in axes[depth + 1 :]
             ):
                 labels, _, codes = self._codes(column)
-                groups = np.unique(groups * (len(labels) + 1) + codes, return_inverse=True)[1] if depth else codes
+                groups = (
+                    np.unique(groups * np.int64(len(labels) + 1) + codes, return_inverse=True)[1] if depth else codes
+                )
         return tuple(levels)
 
     def _codes(self, column: str) -> _Codes:
@@ -231,26 +233,28 @@ class MatchedTable:
             known = codes_of(cells)
             codes = as_positions(known.cells if known else cells, tuple(labels), True)
             # Whatever is no label has a code of its own, and is refused when its row is placed.
-            codes = np.where(codes >= 0, codes, len(labels)).astype(np.int64)
-            self._known_codes[column] = _Codes(labels, ordered is not None, codes[known.codes] if known else codes)
+            codes = np.where(codes >= 0, codes, len(labels)).astype(code_type(len(labels) + 1))
+            self._known_codes[column] = _Codes(labels, ordered is not None, codes.take(known.codes) if known else codes)
         return self._known_codes[column]
 
     def _ranks(self, groups: Numbers, column: str | None) -> Numbers:
         """Each row's position among the distinct keys of its group."""
         if column is None:
-            sizes, ranks = np.bincount(groups), np.empty_like(groups)
+            sizes, ranks = np.bincount(groups), np.empty(groups.size, np.int64)
             # Narrow integers sort in linear time.
-            ranks[groups.astype(code_type(sizes.size)).argsort(kind="stable")] = ranks_within(sizes)
+            ranks[groups.astype(code_type(sizes.size), copy=False).argsort(kind="stable")] = ranks_within(sizes)
             return ranks
         labels, do_ascend, codes = self._codes(column)
         for row in self.table.rows[codes == len(labels)][:1]:
             raise DataError(f"row {row} of {self.table.name} has no `{column}`, so its values have no place")
-        pairs, first, inverse = np.unique(groups * (len(codes) + 1) + codes, return_index=True, return_inverse=True)
+        pairs, first, inverse = np.unique(
+            groups * np.int64(len(labels) + 1) + codes, return_index=True, return_inverse=True
+        )
         order = np.lexsort((pairs if do_ascend else first, groups[first]))
         ranks = np.empty_like(order)
         ranks[order] = ranks_within(np.bincount(groups[first]))
         if all(isinstance(label, int) for label in labels):
-            steps = np.diff(np.array(labels)[codes[first]])[np.diff(groups[first]) == 0]
+            steps = np.diff(np.array(labels)[codes[first]])[groups[first][1:] == groups[first][:-1]]
             if np.unique(steps).size > 1:
                 self.uneven.add(column)
         return ranks[inverse]

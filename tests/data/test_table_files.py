@@ -317,3 +317,46 @@ def test_one_column_is_one_feature():
     assert model.infer(pd.DataFrame({"x": [1, 2], "y": [1, 4]}))["b"].mean == pytest.approx([9 / 6])
     with pytest.raises(ppl.DataError, match="where each row goes"):
         model.infer(pd.DataFrame({"x": [1, 2]}))
+
+
+def _times(change):
+    times = np.datetime64("2020-01-01T00:00") + np.arange(1200) * np.timedelta64(7, "h")
+    return change([str(time).replace("T", " ") for time in times])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda times: times,
+        lambda times: times[::-1],
+        lambda times: [*times[:600], *times[:599:-1]],
+        lambda times: [*times[:-1], times[-1].replace(" ", "T")],
+        lambda times: [*times[:-1], times[-1][:10]],
+        lambda times: [*times[:-1], times[-2]],
+    ],
+)
+def test_a_long_column_of_times_is_read_as_a_short_one_is(change, monkeypatch):
+    model = ppl.parse("plate t in T { node y[t] ~ Normal(0, 1) }")
+    path = saved("T,y\n" + "".join(f"{time},{at}\n" for at, time in enumerate(_times(change))))
+
+    def outcome():
+        try:
+            store = Question(ppl.parse(model.to_pgm()).compilations, Call(path)).graph.store
+        except ppl.DataError as error:
+            return str(error)
+        members = store.open_domain("T").members
+        found = members[-1], members[2:4], members.index(members[9]), list(members), hash(members)
+        return members, found, store.values(store.program.variables["y"].stored).tolist()
+
+    short = outcome()
+    monkeypatch.setattr(delimited, "_LONG_FILE", 0)
+    assert outcome() == short
+
+
+def test_times_become_strings_only_when_they_are_read(monkeypatch):
+    monkeypatch.setattr(delimited, "_LONG_FILE", 0)
+    path = saved("T,y\n" + "".join(f"{time},1\n" for time in _times(list)))
+    model = ppl.parse("plate t in T { node y[t] ~ Normal(0, 1) }")
+    members = Question(model.compilations, Call(path)).graph.store.open_domain("T").members
+    assert "_strings" not in vars(members)
+    assert members[1] == "2020-01-01 07:00"
