@@ -10,7 +10,7 @@ import os
 import pickle
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain, repeat
@@ -37,6 +37,8 @@ class _Task(NamedTuple):
     work: Callable[..., Any]
     arguments: tuple[Any, ...]
     recipe: bytes | None = None
+    # What goes before the arguments, by shard.
+    own: Mapping[int, Any] = {}
     is_dask: bool = False
 
 
@@ -56,7 +58,7 @@ def _do(packed: bytes) -> tuple[str, dict[int, Any]]:
             if held is None and task.recipe:
                 held = _build(task.job, key, task.recipe)
             if held is not None:
-                found[shard] = task.work(held, *task.arguments)
+                found[shard] = task.work(held, *([task.own[shard]] if task.own else ()), *task.arguments)
     finally:
         progress.listener.reset(quiet)
     return name, found
@@ -73,6 +75,16 @@ def _build(job: str, key: int, recipe: bytes) -> Any:
 
 def _forget(job: str) -> None:
     _kept.pop(job, None)
+
+
+def _cancel(futures: Sequence[Any]) -> None:
+    for future in futures:
+        with suppress(Exception):
+            future.cancel()
+
+
+def _nothing(_: Any) -> None:
+    return
 
 
 def _packed(value: Any) -> bytes:
@@ -126,17 +138,19 @@ class Workers:
 
     def run(self, tasks: Sequence[tuple[_Task, str]]) -> Iterator[tuple[str, dict[int, Any]]]:
         """Each task, by preference at the place beside it. An error or Ctrl-C cancels whatever has not begun."""
-        futures = []
+        return self.results(self.submit(tasks))
+
+    def submit(self, tasks: Sequence[tuple[_Task, str]]) -> list[Any]:
+        with self._failures():
+            return [self._submit(task, place) for task, place in tasks]
+
+    def results(self, futures: Sequence[Any]) -> Iterator[tuple[str, dict[int, Any]]]:
         try:
             with self._failures():
-                for task, place in tasks:
-                    futures.append(self._submit(task, place))
                 for future in futures:
                     yield future.result()
         except BaseException:
-            for future in futures:
-                with suppress(Exception):
-                    future.cancel()
+            _cancel(futures)
             raise
 
     def _submit(self, task: _Task, place: str) -> Any:
@@ -160,8 +174,24 @@ class Workers:
 class _Job:
     def __init__(self, workers: Workers) -> None:
         self.workers, self._name = workers, os.urandom(12).hex()
+        # The tasks that build ahead of need.
+        self._begun: list[Any] = []
+
+    def _begin(self, recipes: Sequence[tuple[int, bytes]]) -> None:
+        """Threads would only take turns with the caller."""
+        places = self.workers.first_places
+        tasks = [
+            (_Task(self._name, {_ANYONE: [shard]}, _nothing, (), recipe), places[at % len(places)])
+            for at, (shard, recipe) in enumerate(recipes)
+        ]
+        self._begun = [] if self.workers.shares_memory else self.workers.submit(tasks)
+
+    def _built(self) -> list[tuple[str, dict[int, Any]]]:
+        begun, self._begun = self._begun, []
+        return list(self.workers.results(begun))
 
     def close(self) -> None:
+        _cancel(self._begun)
         self.workers.forget(self._name)
 
 
@@ -172,9 +202,14 @@ class Copies(_Job):
         super().__init__(workers)
         self._recipe, self._is_sent = _packed(recipe), False
 
+    def begin(self) -> None:
+        """The workers build while the caller goes on."""
+        self._begin([(-1, self._recipe)] * self.workers.count)
+
     def map(self, work: Callable[[Any, Any], Any], items: Sequence[Any], activity: str | None = None) -> list[Any]:
         """`work(copy, item)` for each item, in order."""
         found, count = dict[int, Any](), self.workers.count
+        self._is_sent |= bool(self._built())
         while waiting := [at for at in range(len(items)) if at not in found]:
             # The recipe goes with as many tasks as there are workers: at first, and after any has been without it.
             recipes = [] if self._is_sent else [self._recipe] * count
@@ -199,26 +234,42 @@ class Shards(_Job):
         super().__init__(workers)
         self._recipes, self._homes = list(map(_packed, recipes)), dict[int, str]()
 
-    def each(self, work: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """`work(shard, *arguments)` for each shard, in order. It may be done twice, or on a shard built afresh."""
-        workers, numbers, found = self.workers, range(len(self._recipes)), dict[int, Any]()
+    def __len__(self) -> int:
+        return len(self._recipes)
+
+    def begin(self) -> None:
+        """The workers build while the caller goes on."""
+        self._begin(list(enumerate(self._recipes)))
+
+    def each(self, work: Callable[..., Any], *arguments: Any, own: Mapping[int, Any] = {}) -> list[Any]:
+        """`work(shard, *arguments)` for each shard, in order. It may be done twice, or on a shard built afresh.
+
+        With `own` it is done for the shards there alone, and each one's value goes before the arguments.
+        """
+        workers, numbers, found = self.workers, own or range(len(self)), dict[int, Any]()
         is_pool = not (workers.is_dask or workers.shares_memory)
+        self._homes |= {shard: name for name, done in self._built() for shard in done}
+
+        def task(plan: dict[str, list[int]], recipe: bytes | None) -> _Task:
+            values = {shard: own[shard] for shard in chain(*plan.values())} if own else {}
+            return _Task(self._name, plan, work, arguments, recipe, values)
 
         def run(tasks: list[tuple[dict[str, list[int]], bytes | None, str]]) -> None:
-            whole = [(_Task(self._name, plan, work, arguments, recipe), place) for plan, recipe, place in tasks]
-            for name, done in workers.run(whole):
+            for name, done in workers.run([(task(plan, recipe), place) for plan, recipe, place in tasks]):
                 found.update(done)
                 self._homes |= dict.fromkeys(done, name)
 
-        for _ in range(_KNOCKS if is_pool else 0):
+        housed = [shard for shard in numbers if shard in self._homes]
+        for knock in range(_KNOCKS if is_pool else 0):
             plan: dict[str, list[int]] = {}
-            for shard in sorted(self._homes.keys() - found.keys()):
+            for shard in (shard for shard in housed if shard not in found):
                 plan.setdefault(self._homes[shard], []).append(shard)
             if not plan:
                 break
-            run([(plan, None, _ANYONE)] * len(plan))
+            # The workers that hold no shard take their turns too.
+            run([(plan, None, _ANYONE)] * (len(plan) + bool(knock) * (workers.count - len({*self._homes.values()}))))
         if not is_pool:
-            run([({_ANYONE: [shard]}, None, home) for shard, home in self._homes.items()])
+            run([({_ANYONE: [shard]}, None, self._homes[shard]) for shard in housed])
         if missing := [shard for shard in numbers if shard not in found]:
             places = workers.places()
             run([({_ANYONE: [shard]}, self._recipes[shard], places[shard % len(places)]) for shard in missing])

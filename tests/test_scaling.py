@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ppl
-from ppl import progress
+from ppl import library, progress
 from ppl import workers as module
 from ppl.cli.main import main
 
@@ -46,6 +46,23 @@ node a: {u, v} ~ Categorical([0.3, 0.7])
 node b: {u, v} ~ Categorical(if a == u then [0.9, 0.1] else [0.2, 0.8])
 """
 ROWS = "param m: real\nparam s: positive\nnode x ~ Normal(m, s)\nnode y ~ Normal(2 * x, 1)"
+SERIES = """
+param drift: positive ~ Gamma(2, 1)
+param noise: positive
+plate s in S {
+  plate t in T[s] {
+    node x[s, t] ~ Normal(if first(t) then 0 else x[s, t - 1], drift)
+    node y[s, t] ~ Normal(x[s, t], noise)
+  }
+}
+"""
+FIELD = """
+param tie: real ~ Normal(0, 1)
+param lean: real
+node a: {u, v}
+node b: {u, v}
+factor exp(tie * (a == b) + lean * (b == u))
+"""
 rng = np.random.default_rng(0)
 Y, X = rng.normal(size=300) + 4 * (rng.random(300) < 0.3), rng.normal(size=300)
 START = {"w": [0.5, 0.5], "mu": [-1, 3], "sd": [1, 1]}
@@ -93,6 +110,8 @@ JOBS = {
     "gradient": (LOGISTIC, lambda: {"x": X, "y": (X + Y > 1).astype(int)}),
     "sequences": (SEQUENCES, lambda: {"y": [Y[:50], Y[50:170], Y[170:]]}),
     "network": (NETWORK, cases),
+    "series": (SERIES, lambda: {"y": [X[rows].cumsum() + Y[rows] for rows in np.split(np.arange(300), [50, 170])]}),
+    "field": (FIELD, cases),
     "rows": (ROWS, lambda: {"x": np.where(Y > 4, np.nan, X), "y": 2 * X + Y / 4}),
 }
 
@@ -222,18 +241,99 @@ def test_chains_survive_a_lost_worker(client):
     np.testing.assert_array_equal(found["u"].draws, model.infer({"y": Y[:8]}, **options)["u"].draws)
 
 
+WORDS = np.random.default_rng(1).integers(7, size=(30, 40)) + 6 * (np.arange(30) % 3)[:, None]
+VARIATIONAL = {"method": "variational", "seed": 2}
+
+
+def assert_same_means(found, local, names, tolerance=1e-8):
+    for name in names:
+        np.testing.assert_allclose(found[name].flat_moments, local[name].flat_moments, atol=tolerance)
+
+
 @pytest.mark.slow
-def test_variational_equals_local(executor):
-    data = {"w": np.random.default_rng(1).integers(7, size=(30, 40)) + 6 * (np.arange(30) % 3)[:, None]}
-    options = {"method": "variational", "seed": 2, "restarts": 1}
-    found, local = (ppl.parse(TOPICS).infer(data, executor=each, **options) for each in (executor, None))
-    np.testing.assert_allclose(found["phi"].mean, local["phi"].mean, atol=1e-9)
-    np.testing.assert_allclose(found["z"].probs[0], local["z"].probs[0], atol=1e-9)
-    assert_same(*(ppl.parse(MIXTURE).fit({"y": Y}, executor=each, **options) for each in (executor, None)))
-    with pytest.raises(ppl.ModelError, match="only for a plate"):
-        ppl.parse(SCHOOLS).infer({"y": Y[:8]}, executor=executor, **options)
-    with pytest.raises(ppl.Intractable, match="to partitions"):
-        ppl.parse(MIXTURE).fit(ppl.partitions([{"y": Y}]), executor=executor, **options)
+@pytest.mark.parametrize(
+    "name", ["lda", "mixture", "supervised_topics", "dynamic_topics", "linear_regression", "logistic_regression"]
+)
+def test_variational_equals_local(executor, name):
+    model, data, options = ppl.load(name), library.sample_data(name), {"restarts": 2, "max_iter": 35, **VARIATIONAL}
+    found, local = (model.infer(data, executor=each, **options) for each in (executor, None))
+    assert "2 shards" in found.answer.note
+    np.testing.assert_allclose(found.trace, local.trace, rtol=1e-8)
+    assert_same_means(found, local, list(local), 1e-5)
+
+
+@pytest.mark.slow
+def test_variational_fit_equals_local(executor):
+    found, local = (ppl.parse(MIXTURE).fit({"y": Y}, executor=each, **VARIATIONAL) for each in (executor, None))
+    assert "2 shards" in found.notes[-1]
+    assert_same(found, local)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", [SCHOOLS, LAGGED.replace("param b: real", "node b ~ Normal(0, 1)")])
+def test_variational_stays_whole_if_the_plate_is_tied(executor, text):
+    found, local = (ppl.parse(text).infer({"y": Y[:8]}, executor=each, **VARIATIONAL) for each in (executor, None))
+    assert "caller alone" in found.answer.note and found.trace == local.trace
+
+
+@pytest.mark.slow
+def test_a_partitioned_regression_has_the_exact_posterior(executor):
+    model = ppl.parse(
+        "data x[N, P]: real\nnode b[P] ~ Normal(0, 2)\n"
+        "plate n in N { node y[n] ~ Normal(sum(p in P: x[n, p] * b[p]), 1) }"
+    )
+    x = np.column_stack([X, X + Y / 9, np.where(np.arange(300) < 40, 0, 1e4 * np.sin(Y))])
+    parts = [{"x": x[rows], "y": Y[rows]} for rows in (slice(40), slice(40, 200), slice(200, 300))]
+    found, exact = model.infer(ppl.partitions(parts), executor=executor, **VARIATIONAL), model.infer({"x": x, "y": Y})
+    np.testing.assert_allclose(found["b"].flat_moments, exact["b"].flat_moments, rtol=1e-6)
+    assert found.approximate_log_evidence == pytest.approx(exact.log_evidence)
+    assert list(found) == ["b"] and found["b[0] + b[1]"].sd == pytest.approx(exact["b[0] + b[1]"].sd, rel=0.05)
+    for part_only in (lambda: found["y"], lambda: found["sum(n in N: y[n])"], found.log_joint, found.simulate):
+        with pytest.raises(ppl.Intractable, match="stayed on the workers"):
+            part_only()
+
+
+@pytest.mark.slow
+def test_mixtures_over_partitioned_rows(executor, tmp_path):
+    for at, part in enumerate(np.split(Y, [40, 200])):
+        np.savetxt(tmp_path / f"part-{at}.csv", part, header="y", comments="")
+    model, parts, options = ppl.load("mixture"), ppl.partitions(tmp_path / "part-*.csv"), {"tol": 1e-12, **VARIATIONAL}
+    found = model.infer(parts, ["mean", "weight", "z"], executor=executor, **options)
+    assert_same_means(found, model.infer({"y": Y}, **options), ["mean", "weight", "z"], 1e-3)
+    fitted = ppl.parse(MIXTURE).fit([parts, START], executor=executor, **options)
+    assert_same(fitted, ppl.parse(MIXTURE).fit({"y": Y, **START}, **options), 1e-4)
+
+
+@pytest.mark.slow
+def test_topics_of_partitioned_texts(executor, tmp_path):
+    """The first partition lacks a word of each topic."""
+    letters = np.array([f"w{letter * 3}" for letter in "abcdefghijklmnopqrs"])
+    lines = [" ".join(letters[row[row % 6 != 3] if at < 6 else row]) + "\n" for at, row in enumerate(WORDS)]
+    for name, own in {"part-0": lines[:6], "part-1": lines[6:17], "part-2": lines[17:], "whole": lines}.items():
+        (tmp_path / f"{name}.txt").write_text("".join(own))
+    model, options = ppl.load("lda"), {"targets": ["phi", "theta"], **VARIATIONAL}
+    found = model.infer([ppl.partitions(tmp_path / "part-*.txt"), {"K": 3}], executor=executor, **options)
+    local = model.infer([tmp_path / "whole.txt", {"K": 3}], **options)
+    order = found["theta"].mean[:3].argmax(axis=1)[local["theta"].mean[:3].argmax(axis=1).argsort()]
+    assert found.approximate_log_evidence == pytest.approx(local.approximate_log_evidence)
+    np.testing.assert_allclose(found["phi"].mean[order], local["phi"].mean, atol=1e-4)
+    np.testing.assert_allclose(found["theta"].mean[:, order], local["theta"].mean, atol=1e-4)
+    assert "theta[29" in found.summary().show(None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turn", [2, 25])
+def test_variational_survives_a_lost_worker(client, turn):
+    client.wait_for_workers(2)
+    model, options = ppl.parse(TOPICS), {"executor": client, "restarts": 1, "targets": "theta", **VARIATIONAL}
+    parts = ppl.partitions([{"w": part} for part in np.split(WORDS, 3)])
+    calm = model.infer(parts, **options)
+    calls, token = interrupting("warming up", turn, lambda: kill_one(client))
+    found = model.infer(parts, **options)
+    progress.listener.reset(token)
+    client.wait_for_workers(2)
+    assert len(calls) > turn and found.trace == calm.trace
+    assert_same_means(found, calm, ["theta"], 0)
 
 
 def test_shards_are_built_once(executor):
@@ -251,6 +351,42 @@ def test_predictions_equal_local(executor, job):
     found, local = (ppl.parse(text).predict(table, target, executor=each) for each in (executor, None))
     np.testing.assert_allclose(found.to_pandas(), local.to_pandas(), atol=1e-12)
     np.testing.assert_allclose(found.log_evidence, local.log_evidence)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "likelihood-weighting"])
+def test_sampled_predictions_equal_local(executor, method):
+    model = ppl.parse("node u ~ Normal(0, 1)\nnode x ~ StudentT(4, u, 1)\nnode y ~ Normal(x, 1)")
+    # An intervention keeps the rows apart.
+    options = {"method": method, "seed": 1} | ({} if method == "auto" else {"do": {"u": 1}})
+    table = {"y": X[:5]} | ({"u": Y[:5]} if method == "auto" else {})
+    found, local = (model.predict(table, ["x", "x > 0"], executor=each, **options) for each in (executor, None))
+    assert not found.exact and found.converged
+    np.testing.assert_array_equal(found.to_pandas(), local.to_pandas())
+
+
+@pytest.mark.slow
+def test_a_pool_that_loses_a_process_says_so():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        victim = pool.submit(os.getpid).result()
+        _, token = interrupting("fitting", 2, lambda: os.kill(victim, signal.SIGKILL))
+        with pytest.raises(ppl.Error, match="the executor failed: BrokenProcessPool"):
+            ppl.parse(MIXTURE).fit({"y": Y, **START}, executor=pool)
+        progress.listener.reset(token)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_first_local", [False, True])
+def test_a_checkpoint_resumes_on_an_executor(executor, tmp_path, is_first_local):
+    model, options = ppl.parse(SCHOOLS), {"data": {"y": Y[:8]}, "method": "nuts", "seed": 2, "draws": 300}
+    options["checkpoint"] = tmp_path / "run.checkpoint"
+    _, token = interrupting("sampling", 9, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        model.infer(executor=None if is_first_local else executor, **options)
+    progress.listener.reset(token)
+    assert options["checkpoint"].exists()
+    found = model.infer(executor=executor, **options)
+    np.testing.assert_array_equal(found["u"].draws, model.infer(**options | {"checkpoint": None})["u"].draws)
 
 
 @pytest.mark.slow

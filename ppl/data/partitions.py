@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ class Partitions:
 
 
 def partitions(parts: str | os.PathLike[str] | Iterable[Any]) -> Partitions:
-    """Independent data sets for one `fit`: a list of files or of any other data, or a pattern such as "part-*.csv"."""
+    """For `fit` or `variational`: a list of files or of any other data, or a pattern such as "part-*.csv"."""
     if isinstance(parts, str | os.PathLike):
         pattern, parts = parts, sorted(glob.glob(os.fspath(parts)))
         if not parts:
@@ -29,3 +29,11 @@ def partitions(parts: str | os.PathLike[str] | Iterable[Any]) -> Partitions:
     if not found:
         raise DataError("`partitions` was given no data")
     return Partitions(found)
+
+
+def sources_in(data: Any) -> Sequence[Any]:
+    return data if type(data) in (list, tuple) else [data]
+
+
+def has_partitions(data: Any) -> bool:
+    return type(data) is not dict and any(isinstance(each, Partitions) for each in sources_in(data))

@@ -14,9 +14,7 @@ from ppl.data.cells import as_numbers, is_gap
 from ppl.data.columns import Columns
 from ppl.data.derived import derive_fixed
 from ppl.data.entries import is_nested
-from ppl.data.files import Table, table_of_records
-from ppl.data.frames import frame_columns
-from ppl.data.reading import is_unread, opened_compact
+from ppl.data.files import Table
 from ppl.data.sources import Overrides, Supplied
 from ppl.data.store import Store
 from ppl.data.tables import name_for
@@ -24,6 +22,7 @@ from ppl.errors import DataError
 from ppl.ir.operations import Numbers
 from ppl.learning.protocol import Job
 from ppl.questions.asking import Call, Compilations
+from ppl.questions.sending import sources_of
 from ppl.results.arranging import element_names
 
 _MOST_WEIGHT = 1e100
@@ -45,19 +44,6 @@ def job_of(compilations: Compilations, call: Call, weights: Any = None) -> Job:
     cases = Cases(program, tables[0], rest, call.ignore_unknown, header)
     return Job(
         compilations, replace(call, data=cases.shared), cases, checked_weights(weights, cases.weight_cells, cases.table)
-    )
-
-
-def sources_of(data: Any, program: Program, weights: str | None) -> list[Any]:
-    """In one flat list, with each file read."""
-    if isinstance(data, list | tuple) and not isinstance(data, Table | Columns):
-        if len(data) > 1 and all(type(row) is dict for row in data) and data[0].keys() & data[1].keys():
-            return [dict(table_of_records("the table", data).columns)]
-        return [source for part in data for source in sources_of(part, program, weights)]
-    if is_unread(data):
-        return opened_compact(data, program, weights)
-    return (
-        [] if data is None else [data if isinstance(data, Mapping | Table | Columns) else frame_columns(data) or data]
     )
 
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ppl.backends.protocol import Division
 from ppl.compiler.program import Variable
 from ppl.data.cases import Cases
 from ppl.data.store import Store
 from ppl.ir import tree
 from ppl.ir.operations import Numbers
 from ppl.questions.asking import Call, Compilations
-from ppl.workers import Shards, Workers
+from ppl.workers import Shards
 
 # The flat values of each parameter, by name.
 Values = dict[str, Numbers]
@@ -36,6 +37,8 @@ class Job:
     weights: Numbers | None = None
     # Of the log prior, if the data is one shard among several.
     prior_share: float = 1
+    # If so, and the method is `variational`: the nodes of which each shard has its own elements.
+    local: frozenset[str] = frozenset()
 
 
 class Limits(NamedTuple):
@@ -85,6 +88,7 @@ class Estimator(ABC):
     # What is estimated, and a store that knows the sizes and labels of their axes.
     params: Sequence[Variable]
     store: Store
+    _shards: Shards | None = None
 
     @abstractmethod
     def given(self) -> Values:
@@ -98,9 +102,9 @@ class Estimator(ABC):
     def run(self, start: Values, limits: Limits) -> Run:
         """`em.strides.stride_on` does this, given a function that takes one step."""
 
-    def sharded(self, workers: Workers) -> AbstractContextManager[None] | None:
-        """If its runs depend on more than their starts: a context within which it spreads its own E-step."""
-        return None
+    def divide(self, division: Division) -> None:
+        """In place of `over`, where a run depends on more than its start. It then spreads its own E-step."""
+        raise NotImplementedError
 
     def form(self) -> Any:
         """Equal for estimators whose statistics can be added up; None if it cannot work in shards."""
@@ -112,7 +116,9 @@ class Estimator(ABC):
 
     def over(self, shards: Shards) -> Estimator:
         """One whose runs take their statistics from these shards, and not from its own data."""
-        raise NotImplementedError
+        other = copy(self)
+        other._shards = shards
+        return other
 
     def statements(self, values: Values) -> tuple[tree.Statement, ...] | None:
         """The model with these numbers in it, if there is more to that than new values for its `param`s."""

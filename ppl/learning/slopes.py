@@ -96,12 +96,12 @@ class Slopes:
                 addresses = inner.full(sink.leaf.args[0]).clip(0, max(0, slopes.size - 1))
                 slopes += np.bincount(addresses.ravel(), found.ravel(), slopes.size)[: slopes.size]
 
-    def add_prior(self, param: Variable, law: Law) -> float:
-        """Gives its log density."""
+    def add_prior(self, param: Variable, law: Law, share: float) -> float:
+        """Gives this share of its log density."""
         axes, term = factor_of_prior(param, law)
         points = self._store.instances(axes).reading(self.read)
-        self.add(term, points)
-        return float(points.full(term).sum())
+        self.add(term, points, share)
+        return share * float(points.full(term).sum())
 
     def total(self) -> Values:
         """Along each parameter. Nothing may be added afterwards."""

@@ -3,123 +3,157 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from ppl.data.partitions import Partitions
-from ppl.errors import Error, Intractable, ModelError, counted
+from ppl.backends.protocol import Division
+from ppl.data.domains import OpenDomain
+from ppl.data.partitions import has_partitions
+from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError, counted
 from ppl.learning.choosing import estimator_for
-from ppl.learning.jobs import job_of, sources_of
-from ppl.learning.protocol import Estimator, Job, Limits, Run, Runner, Values
-from ppl.learning.splitting import Part, parts_of, shared_domains
+from ppl.learning.em.freeing import params_of
+from ppl.learning.jobs import job_of
+from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
+from ppl.learning.searching import Effort, Search
 from ppl.questions.asking import Call, Compilations
-from ppl.questions.sending import Sent
-from ppl.workers import Copies, Shards, Workers
+from ppl.questions.partitioning import Partitioned
+from ppl.questions.sending import Sent, sources_of
+from ppl.questions.splitting import along_plate, nodes_within, observed_plates, open_domains, store_of
+from ppl.workers import Copies, Shards, Workers, even_slices
 
-# Given a way to run starts, all the runs with the best first.
-Search = Callable[[Runner], list[Run]]
 _ROUNDING = 1e-10
 _ALONE = "It ran on one worker, since it has one start and its data does not fall into independent shards."
 
 
-def _estimator(sent: Sent, weights: Any, share: float = 1) -> Estimator:
-    return estimator_for(replace(job_of(sent.compiled(), sent.call, weights), prior_share=share))
+class _Part(NamedTuple):
+    data: Any
+    # A number for each row, or a column's name.
+    weights: Any = None
+
+
+def _estimator(sent: Sent, weights: Any, **details: Any) -> Estimator:
+    return estimator_for(replace(job_of(sent.compiled(), sent.call, weights), **details))
 
 
 def _run(estimator: Estimator, task: tuple[Values, Limits]) -> Run:
     return estimator.run(*task)
 
 
-def _shard(sent: Sent, weights: Any, share: float, form: Any) -> Any:
-    estimator = _estimator(sent, weights, share)
+def _shard(sent: Sent, weights: Any, share: float, form: Any, local: frozenset[str]) -> Any:
+    estimator = _estimator(sent, weights, prior_share=share, local=local)
     if estimator.form() != form:
         cure = "give each the same columns and sizes, with gaps in the same nodes"
         raise Intractable("the partitions need different kinds of update, so their sums cannot be added", help=cure)
     return estimator.as_shard()
 
 
-def _shards(workers: Workers, sent: Sent, parts: Sequence[Part], lead: Estimator) -> Shards:
-    share, form = 1 / len(parts), lead.form()
-    return Shards(workers, [partial(_shard, sent.with_data(data), weights, share, form) for data, weights in parts])
+def _shared_domains(weights: str | None, compilations: Compilations, call: Call) -> Mapping[str, OpenDomain]:
+    job, params = job_of(compilations, call, weights), params_of(compilations.plain.program)
+    if job.cases is None and call.method == "variational":
+        from ppl.questions.shards import shared_domains
+
+        return shared_domains(compilations, job.call)
+    if job.cases is None:
+        return open_domains(store_of(compilations, job.call), params)
+    estimator = estimator_for(job)
+    return open_domains(estimator.store, estimator.params)
 
 
-def _in_turn(estimator: Estimator) -> Runner:
-    return lambda tasks: [estimator.run(*task) for task in tasks]
+def _local_nodes(job: Job, is_whole: bool) -> frozenset[str]:
+    from ppl.questions.shards import local_nodes
+
+    if job.cases is None:
+        return local_nodes(store_of(job.compilations, job.call), is_whole)
+    return frozenset(node.name for node in job.compilations.plain.program.nodes)
 
 
-def spread(
-    job: Job, whole: Call, weights: Any, estimator: Estimator, starts: Sequence[Values], search: Search
-) -> list[Run]:
-    """`whole` is the call before its table of cases was set apart. Whole starts need the fewest journeys."""
-    workers, sent = whole.workers, Sent.of(job.compilations, whole)
-    assert workers
-    if len(starts) < max(2, workers.count) and (runs := _in_shards(workers, sent, job, estimator, starts[0], search)):
-        return runs
-    with closing(Copies(workers, partial(_estimator, sent, weights))) as copies:
-        best, *others = search(lambda tasks: copies.map(_run, tasks, "fitting"))
-    return [best._replace(notes=[*best.notes, _ALONE]) if not others and workers.count > 1 else best, *others]
+class Spreading:
+    def __init__(self, compilations: Compilations, call: Call, weights: Any) -> None:
+        header, self._partitions = weights if isinstance(weights, str) else None, list[_Part]()
+        if has_partitions(call.data):
+            if weights is not header:
+                raise ModelError("with partitions, `weights` must be a column's name")
+            found = Partitioned(compilations, call, partial(_shared_domains, header), header)
+            call, self._partitions = found.call, [_Part(data, header) for data in found.parts]
+        else:
+            call = replace(call, data=sources_of(call.data, compilations.plain.program, header))
+        assert call.workers
+        self._workers: Workers = call.workers
+        self._sent, self._weights = Sent.of(compilations, call), weights
+        job, self._is_variational = (
+            job_of(compilations, replace(call, workers=None), weights),
+            call.method == "variational",
+        )
+        self._local = _local_nodes(job, not self._partitions) if self._is_variational else frozenset()
+        self.job = replace(job, local=self._local) if self._partitions else job
+        self.estimator = estimator_for(self.job)
 
+    def runs(self, effort: Effort) -> list[Run]:
+        """The best first. Whole starts need the fewest journeys."""
+        estimator, workers, search = self.estimator, self._workers, Search(self.estimator, effort)
+        if self._is_variational:
+            with closing(self._shards(self._partitions or self._parts())) as shards:
+                estimator.divide(Division(shards, self._local, not self._partitions))
+                return search.here(estimator)
+        if self._partitions:
+            if estimator.form() is None:
+                cure = "give the data whole"
+                raise Intractable(f"`{estimator.method}` cannot fit this model to partitions", help=cure)
+            with closing(self._shards(self._partitions)) as shards:
+                return _noted(search.here(estimator.over(shards)), shards)
+        if len(search.starts) < max(2, workers.count) and (runs := self._in_shards(search)):
+            return runs
+        with closing(Copies(workers, partial(_estimator, self._sent, self._weights))) as copies:
+            best, *others = search.by(lambda tasks: copies.map(_run, tasks, "fitting"))
+        return [best._replace(notes=[*best.notes, _ALONE]) if not others and workers.count > 1 else best, *others]
 
-def _in_shards(
-    workers: Workers, sent: Sent, job: Job, estimator: Estimator, start: Values, search: Search
-) -> list[Run] | None:
-    """None unless the shards' likelihood is that of the whole, both at the start and at the end."""
-    parts = parts_of(job, estimator, workers.count) if estimator.form() is not None else []
-    if not parts:
-        return None
+    def _parts(self) -> list[_Part]:
+        """Of the rows of a table of cases, or else along a plate; or none."""
+        job, store, count = self.job, self.estimator.store, self._workers.count
+        if job.cases is None:
+            # Only `variational` can share a hidden node among the shards.
+            is_whole = len(nodes_within(store, observed_plates(store)[:1])) == len(store.program.nodes)
+            return list(map(_Part, along_plate(store, job.call, count))) if is_whole or self._is_variational else []
+        cases, domains = job.cases, open_domains(store, self.estimator.params)
+        return [
+            _Part(
+                [*cases.shared, cases.table.select(rows), domains], None if job.weights is None else job.weights[rows]
+            )
+            for rows in even_slices(len(cases), count)
+        ]
 
-    def agrees(values: Values, found: float) -> bool:
-        own = estimator.run(values, Limits(0, 0)).log_likelihood
-        return math.isfinite(own) and math.isclose(own, found, rel_tol=_ROUNDING, abs_tol=_ROUNDING)
+    def _shards(self, parts: Sequence[_Part]) -> Shards:
+        alike = 1 / max(1, len(parts)), self.estimator.form(), self._local
+        return Shards(self._workers, [partial(_shard, self._sent.with_data(data), own, *alike) for data, own in parts])
 
-    with closing(_shards(workers, sent, parts, estimator)) as shards:
-        sharded, is_sound = estimator.over(shards), False
-        # A part may be no valid data by itself. Any true fault comes up again when the whole is run.
-        with suppress(Error):
-            is_sound = agrees(start, sharded.run(start, Limits(0, 0)).log_likelihood)
-        if not is_sound:
+    def _in_shards(self, search: Search) -> list[Run] | None:
+        """None unless the shards' likelihood is that of the whole, both at the start and at the end."""
+        estimator, start, is_sound = self.estimator, search.starts[0], False
+        if estimator.form() is None or not (parts := self._parts()):
             return None
-        best, *others = search(_in_turn(sharded))
-    return [_noted(best, len(parts)), *others] if agrees(best.values, best.log_likelihood) else None
+
+        def height(of: Estimator, values: Values) -> float:
+            return of.run(values, Limits(0, 0)).log_likelihood
+
+        with closing(self._shards(parts)) as shards:
+            shards.begin()
+            sharded, own = estimator.over(shards), height(estimator, start)
+            # A part may be no valid data by itself. Any true fault comes up again when the whole is run.
+            with suppress(DataError, ImpossibleEvidence, Intractable, ModelError):
+                is_sound = _agree(own, height(sharded, start))
+            if not is_sound:
+                return None
+            runs = search.here(sharded)
+        return _noted(runs, shards) if _agree(height(estimator, runs[0].values), runs[0].log_likelihood) else None
 
 
-def _noted(run: Run, count: int) -> Run:
-    return run._replace(notes=[*run.notes, f"The E-step was summed over {counted(count, 'shard')}."])
+def _agree(own: float, found: float) -> bool:
+    return math.isfinite(own) and math.isclose(own, found, rel_tol=_ROUNDING, abs_tol=_ROUNDING)
 
 
-def _read(sent: Sent, header: str | None) -> list[Any]:
-    return sources_of(sent.call.data, sent.compiled().plain.program, header)
-
-
-class Partitioned:
-    """The caller holds only the first partition, from which come the starts and the members of open domains."""
-
-    def __init__(self, compilations: Compilations, call: Call, weights: Any, given: Sequence[Any]) -> None:
-        found = [each for each in given if isinstance(each, Partitions)]
-        if call.workers is None:
-            raise ModelError("partitions are fitted on workers", help="give an `executor`, or `--scheduler`")
-        if len(found) > 1:
-            raise ModelError("the data has several lists of partitions", help="give one, with a list for each part")
-        if not isinstance(weights, str | None):
-            raise ModelError("with partitions, `weights` must be a column's name")
-        self._workers, self._parts, self._weights = call.workers, found[0].parts, weights
-        self._sent, rest = Sent.of(compilations, call), [each for each in given if each is not found[0]]
-        self._shared = sources_of(rest, compilations.plain.program, weights)
-        variables = compilations.plain.program.variables
-        for name in (name for each in self._shared if isinstance(each, Mapping) for name in each):
-            if name in variables and variables[name].role == "node":
-                cure = "put it in a partition"
-                raise ModelError(f"`{name}` is given beside the partitions, so it would count once for each", help=cure)
-        with closing(Copies(self._workers, partial(Sent.with_data, self._sent.with_data(None), self._parts[0]))) as one:
-            self.first = [*one.map(_read, [weights])[0], *self._shared]
-
-    def runs(self, lead: Estimator, search: Search) -> list[Run]:
-        if lead.form() is None:
-            raise Intractable(f"`{lead.method}` cannot fit this model to partitions", help="give the data whole")
-        parts = [Part([part, *self._shared, shared_domains(lead)], self._weights) for part in self._parts]
-        with closing(_shards(self._workers, self._sent, parts, lead)) as shards:
-            best, *others = search(_in_turn(lead.over(shards)))
-        return [_noted(best, len(parts)), *others]
+def _noted(runs: list[Run], shards: Shards) -> list[Run]:
+    note = f"The E-step was summed over {counted(len(shards), 'shard')}."
+    return [runs[0]._replace(notes=[*runs[0].notes, note]), *runs[1:]]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,10 +12,10 @@ import numpy as np
 
 from ppl import progress
 from ppl.backends.modes.climbing import Point
+from ppl.backends.protocol import Division
 from ppl.backends.variational.climbing import Climber, Settings, has_settled
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.frames import Slopes, Summand
-from ppl.backends.variational.sharding import sharded
 from ppl.backends.variational.sweeps import sweep
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch
@@ -31,7 +30,6 @@ from ppl.learning.em.freeing import Twins, params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.questions.asking import Call, Compilations
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
-from ppl.workers import Workers
 
 _ASCENT = Limits(8, 1e-10)
 # Of the bound's size: a fall that rounding alone could make.
@@ -48,29 +46,35 @@ def estimator(job: Job) -> Estimator | None:
         raise Intractable("variational EM takes no `weights`", help="repeat the rows instead")
     settings, call = Settings.of(job.call.options), replace(job.call, options={})
     if job.cases is None:
-        return VariationalEM(job.compilations, call, settings)
+        return VariationalEM(job.compilations, call, settings, job.local)
     refuse_hidden_roots(job.cases, {*Supplied(program, call.data, call.ignore_unknown).entries, *(call.do or ())})
     plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
     if plated is None:
         raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
-    return VariationalEM(*plated, settings)
+    return VariationalEM(*plated, settings, job.local)
 
 
 class VariationalEM(Estimator):
     method, is_exact, options = "variational", False, ("warmup",)
 
-    def __init__(self, compilations: Compilations, call: Call, settings: Settings) -> None:
+    def __init__(self, compilations: Compilations, call: Call, settings: Settings, local: frozenset[str]) -> None:
         self._twins = twins = Twins(compilations, call)
         self.params, self.store = twins.params, twins.store
-        self._field = Field(twins.graph, {param.stored: twins.neutral[param.name] for param in twins.free})
-        self._climber, self._state = Climber(self._field, settings), self._field.state
+        self._field = Field(twins.graph, {param.stored: twins.neutral[param.name] for param in twins.free}, local)
+        self._climber, self._state, self._local = Climber(self._field, settings), self._field.state, local
         self.restarts = self._climber.starts
         self._readers = {param: list(filter(partial(self._reads, param), self._field.summands)) for param in twins.free}
         # The factors that went with each set of values handed out.
         self._saved: list[tuple[Values, Any]] = []
 
-    def sharded(self, workers: Workers) -> AbstractContextManager[None]:
-        return sharded(self._field, workers)
+    def divide(self, division: Division) -> None:
+        self._climber.divide(division)
+        self.restarts = self._climber.starts
+
+    def as_shard(self) -> Any:
+        from ppl.backends.variational.shard import Shard
+
+        return Shard(self._field, self._local)
 
     def _arrays(self, param: Variable) -> list[Array]:
         return [param.stored, *(each for each, sources in self._field.made_from.items() if param.stored in sources)]
@@ -100,12 +104,12 @@ class VariationalEM(Estimator):
 
     def _handed_out(self) -> Values:
         values = {param.name: self._state.values[param.stored] for param in self._twins.free}
-        self._saved.append((values, self._state.saved()))
+        self._saved.append((values, self._climber.field.saved()))
         return values
 
     def run(self, start: Values, limits: Limits) -> Run:
-        field, twins = self._field, self._twins
-        self._state.restore(next(saved for values, saved in self._saved if values is start))
+        field, twins, note = self._climber.field, self._twins, self._climber.note
+        field.restore(next(saved for values, saved in self._saved if values is start))
         allowance = limits.tol * max(1, self._climber.count * min(self._climber.count, 1e5) / 10)
         sweep(field)
         trace = [field.bound()]
@@ -125,6 +129,7 @@ class VariationalEM(Estimator):
         notes = ["The log likelihood is a lower bound."]
         if collapsed := self._collapsed(trace):
             notes.append(f"{collapsed} is heading for a value at which the likelihood is infinite; give it a prior.")
+        notes += [f"{note[0].upper()}{note[1:]}."] if note else []
         converged = has_settled(trace, allowance) and not collapsed
         return Run(self._handed_out(), trace[-1] - prior, trace, converged, notes, bool(collapsed))
 
@@ -148,7 +153,8 @@ class VariationalEM(Estimator):
     # The M-step.
 
     def _summands(self, params: Sequence[Variable]) -> list[Summand]:
-        return list(dict.fromkeys(each for param in params for each in self._readers[param]))
+        here = list(dict.fromkeys(each for param in params for each in self._readers[param]))
+        return self._climber.field.completed(here, [array for param in params for array in self._arrays(param)])
 
     def _height(self, params: Sequence[Variable]) -> float:
         height = sum(each.total() for each in self._summands(params))

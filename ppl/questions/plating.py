@@ -20,6 +20,20 @@ from ppl.questions.batches import address_of
 CASES, _CASE = "\ncases", "\ncase"
 
 
+class Plated(Compilations):
+    """Its names cannot be printed, so a worker is sent what `in_plate` made it from."""
+
+    def __init__(
+        self,
+        statements: tuple[tree.Statement, ...],
+        source: Compilations,
+        inputs: frozenset[str],
+        lets: Sequence[tuple[str, tree.Expr]],
+    ) -> None:
+        super().__init__(statements)
+        self.source, self.inputs, self.lets = source.statements, inputs, lets
+
+
 def refuse_hidden_roots(cases: Cases, given: Collection[str]) -> None:
     """Each row would have its own value of a continuous root, where one for them all is nearly always meant."""
     named = {*given, *(cases.variable_of(column).name for column in cases.columns)}
@@ -37,7 +51,7 @@ def plated_cases(
     names = frozenset(cases.variable_of(column).name for column in cases.columns)
     if key not in memo:
         statements = in_plate(compilations.statements, names, lets, cases.program.variables[min(names)].span)
-        memo[key] = statements and Compilations(statements)
+        memo[key] = statements and Plated(statements, compilations, names, lets)
     if not memo[key]:
         return None
     return memo[key], replace(

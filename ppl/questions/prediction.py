@@ -26,7 +26,7 @@ from ppl.ir.terms import ZERO, const
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.batches import in_one_batch
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
-from ppl.questions.sending import Sent, with_files_read
+from ppl.questions.sending import Sent, joined, with_files_read
 from ppl.results.marginal import Estimates, Marginal
 from ppl.results.posterior import Posterior
 from ppl.results.predictions import Predictions
@@ -41,45 +41,47 @@ def predict(compilations: Compilations, table: Any, targets: str | Iterable[str]
     """The call's data is for every row."""
     cases = Cases(compilations.plain.program, table, call.data, call.ignore_unknown)
     prediction = _Prediction(compilations, cases, replace(call, data=cases.shared, workers=None), targets)
-    return prediction.on(call.workers) if call.workers else prediction.result()
+    found = prediction.on(call.workers) if call.workers else prediction.result()
+    found.origin = compilations, cases, prediction.call
+    return found
 
 
 class _Share(NamedTuple):
     """What a worker found for some rows."""
 
     estimates: list[Estimates]
-    method: str
+    methods: tuple[str, bool, bool]
     log_evidence: Numbers | None
 
 
-def _predict_rows(sent: Sent, task: tuple[Any, list[str]]) -> _Share:
-    compilations, (table, targets) = sent.compiled(), task
+def _predict_rows(sent: Sent, task: tuple[Any, list[str], bool]) -> _Share:
+    compilations, (table, targets, is_exact) = sent.compiled(), task
     cases = Cases(compilations.plain.program, table, sent.call.data, sent.call.ignore_unknown)
     prediction = _Prediction(compilations, cases, replace(sent.call, data=cases.shared), targets)
-    batch = prediction.as_batch()
-    found = batch or prediction.result()
-    if not found.exact:
-        raise ModelError(f"`predict` can use an `executor` only with an exact method, not `{found.method}`")
-    estimates = [replace(found[text].estimates, make_draws=None) for text in targets]
-    for own, text in zip(estimates, targets):
-        if own.probs is None and own.moments is None and found[text].is_numeric:
-            own.moments = found[text].flat_moments
-    return _Share(estimates, found.method, batch.log_evidence if batch else None)
+    batch = prediction.as_batch() if is_exact else None
+    found = batch or (prediction.result() if is_exact else prediction.one_by_one())
+    methods = found.method, found.exact, found.converged
+    return _Share([_summarised(found[text]) for text in targets], methods, batch.log_evidence if batch else None)
 
 
-def _joined(parts: Sequence[Estimates]) -> Estimates:
-    found = Estimates(excuse=parts[0].excuse, is_normal=all(each.is_normal for each in parts))
-    tables = [(each.probs, each.values) for each in parts if each.probs is not None and each.values is not None]
-    if len(tables) == len(parts):
-        found.values = np.unique(np.concatenate([values for _, values in tables]))
-        wide = [np.zeros((len(probs), found.values.size)) for probs, _ in tables]
-        for own, (probs, values) in zip(wide, tables):
-            own[:, found.values.searchsorted(values)] = probs
-        found.probs = np.concatenate(wide)
-    if len(moments := [each.moments for each in parts if each.moments]) == len(parts):
-        means, spreads = zip(*moments)
-        found.moments = np.concatenate(means), np.concatenate(spreads)
+def _summarised(marginal: Marginal) -> Estimates:
+    """Its chances, or else its moments."""
+    own = marginal.estimates
+    found = Estimates(excuse="take one row's posterior", is_normal=own.is_normal)
+    if own.probs is not None:
+        found.probs, found.values = marginal.table
+    elif marginal.is_numeric:
+        found.moments = marginal.flat_moments
     return found
+
+
+def _together(methods: Sequence[tuple[str, bool, bool]]) -> tuple[str, bool, bool]:
+    names, exact, converged = zip(*methods)
+    return ", ".join(dict.fromkeys(names)), all(exact), all(converged)
+
+
+def _uneven(text: str) -> DataError:
+    return DataError(f"the size or the values of `{text}` differ from row to row", help="use `infer` on each")
 
 
 class _Prediction:
@@ -99,28 +101,32 @@ class _Prediction:
         nodes = self.cases.program.nodes
         is_tiny = len(nodes) <= _FEW_NODES and all(node.domain and not node.axes for node in nodes)
         if is_tiny and len(self.cases) <= _FEW_ROWS and self.call.method == "auto":
-            return self._one_by_one()
-        return self.as_batch() or self._as_plate() or self._one_by_one()
+            return self.one_by_one()
+        return self.as_batch() or self._as_plate() or self.one_by_one()
 
     def on(self, workers: Workers) -> Predictions:
-        """A run of rows for each worker. The first row, taken here, shows how the results are laid out."""
+        """The first row, taken here, shows how the results are laid out, and whether they need a sampler.
+
+        If they do, the workers run the chains of all the rows together. Otherwise each has a run of rows.
+        """
         cases, example = self.cases, self.posterior_of(0)
+        if not example.exact and (sampled := self._as_plate(workers)):
+            return sampled
         sent = Sent.of(self.compilations, replace(self.call, data=with_files_read(self.call.data, cases.program)))
-        tasks = [(cases.table.select(rows), self.targets) for rows in even_slices(len(cases), workers.count)]
+        runs = even_slices(len(cases), workers.count)
+        tasks = [(cases.table.select(rows), self.targets, example.exact) for rows in runs]
         with closing(Copies(workers, partial(Sent, *sent))) as copies:
             shares: list[_Share] = copies.map(_predict_rows, tasks, "predicting")
         marginals = {}
         for text, parts in zip(self.targets, zip(*(share.estimates for share in shares))):
-            marginals[text], found = self._over_rows(example[text], estimates := _joined(parts)), estimates.probs
+            marginals[text], found = self._over_rows(example[text], estimates := joined(parts)), estimates.probs
             size = len(found) if found is not None else len(estimates.moments[0]) if estimates.moments else None
             if size != len(cases) * example[text].store.count(example[text].value.axes):
-                raise DataError(
-                    f"the size or the values of `{text}` differ from row to row", help="use `infer` on each"
-                )
+                raise _uneven(text)
         totals = [share.log_evidence for share in shares if share.log_evidence is not None]
         evidence = partial(np.concatenate, totals) if len(totals) == len(shares) else self._log_evidence
-        method = ", ".join(dict.fromkeys(share.method for share in shares))
-        return Predictions(marginals, cases.table.rows, (method, True, True), self.posterior_of, evidence)
+        methods = _together([share.methods for share in shares])
+        return Predictions(marginals, cases.table.rows, methods, self.posterior_of, evidence)
 
     @within_limits
     def posterior_of(self, row: int, has_targets: bool = True) -> Posterior:
@@ -149,7 +155,7 @@ class _Prediction:
             marginals, self.cases.table.rows, ("junction-tree", True, True), self.posterior_of, lambda: batch[0]
         )
 
-    def _as_plate(self) -> Predictions | None:
+    def _as_plate(self, workers: Workers | None = None) -> Predictions | None:
         cases, call, variables = self.cases, self.call, self.cases.program.variables
         if (
             call.do
@@ -166,7 +172,7 @@ class _Prediction:
                 text: f"\n{text}" for text in self.targets if text not in variables or variables[text].role != "node"
             }
             lets = [(name, parse_event(f"`{text}`" if text in variables else text)) for text, name in names.items()]
-            if plated := plated_cases(self.compilations, cases, call, lets):
+            if plated := plated_cases(self.compilations, cases, replace(call, workers=workers), lets):
                 question = Question(*plated, awaited=self.names)
                 posterior = question.infer(question.targets([names.get(text, text) for text in self.targets]))
                 marginals = {text: posterior[names.get(text, text)] for text in self.targets}
@@ -176,33 +182,23 @@ class _Prediction:
                 return Predictions(marginals, cases.table.rows, methods, self.posterior_of, self._log_evidence)
         return None
 
-    def _one_by_one(self) -> Predictions:
+    def one_by_one(self) -> Predictions:
         posteriors = []
         for row in range(len(self.cases)):
             posteriors.append(self.posterior_of(row))
             progress.report("predicting", (row + 1) / len(self.cases))
         marginals = {text: self._stacked([posterior[text] for posterior in posteriors]) for text in self.targets}
-        method = ", ".join(dict.fromkeys(posterior.method for posterior in posteriors))
-        methods = method, all(each.exact for each in posteriors), all(each.converged for each in posteriors)
+        methods = _together([(each.method, each.exact, each.converged) for each in posteriors])
         return Predictions(marginals, self.cases.table.rows, methods, posteriors.__getitem__, self._log_evidence)
 
     def _stacked(self, marginals: list[Marginal]) -> Marginal:
-        first, tables = marginals[0], [(each.estimates.probs, each.estimates.values) for each in marginals]
         shapes = {
             (each.store.count(each.value.axes), *(each.states if each.value.domain else ())) for each in marginals
         }
         if len(shapes) > 1:
-            raise DataError(
-                f"the size or the values of `{first.name}` differ from row to row", help="use `infer` on each"
-            )
-        found = Estimates(excuse="take one row's posterior")
-        if all(probs is not None for probs, _ in tables):
-            found.values = np.unique(np.concatenate([each.table[1] for each in marginals]))
-            probs = np.zeros((len(marginals), len(first.table[0]), found.values.size))
-            for row, each in zip(probs, marginals):
-                row[:, found.values.searchsorted(each.table[1])] = each.table[0]
-            found.probs = probs.reshape(-1, found.values.size)
-        elif first.is_numeric:
-            means, spreads = zip(*(each.flat_moments for each in marginals))
-            found.moments = np.concatenate(means), np.concatenate(spreads)
-        return self._over_rows(first, found)
+            raise _uneven(marginals[0].name)
+        parts = list(map(_summarised, marginals))
+        if marginals[0].is_numeric and any(each.probs is None for each in parts):
+            for part, marginal in zip(parts, marginals):
+                part.moments = marginal.flat_moments
+        return self._over_rows(marginals[0], joined(parts))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +11,17 @@ from ppl.backends.approximate import ApproximateAnswer
 from ppl.backends.variational.climbing import Climb
 from ppl.backends.variational.field import Field
 from ppl.compiler.program import Variable
+from ppl.data.derived import Batch
 from ppl.errors import Intractable, counted
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.cases import nodes_read
 from ppl.results.marginal import Estimates
+from ppl.results.posterior import Quantity
 from ppl.results.verdict import Fault
+
+if TYPE_CHECKING:
+    from ppl.backends.variational.sharding import Spread
 
 # The greatest share of the approximation that may lie beyond a hard constraint.
 _MOST_OUTSIDE, _WALL_DRAWS = 0.05, 400
@@ -27,6 +33,7 @@ class MeanField(ApproximateAnswer):
         self._field = field
         self.trace, self.approximate_log_evidence = climb.trace, climb.trace[-1]
         self.note = f"approximate, after {counted(len(climb.trace), 'sweep')}, bound {climb.trace[-1]:.8g}"
+        self.note += f"; {climb.note}" * bool(climb.note)
         if not climb.has_converged:
             name = field.latents[0].name
             gain = (
@@ -58,3 +65,35 @@ class MeanField(ApproximateAnswer):
             if any(node.stored in wanted for node in block.nodes):
                 drawn |= block.draw(self._field.state, size, np.random.default_rng([at, *seed.generate_state(2)]))
         return drawn
+
+
+class SharedPart(MeanField):
+    """Of data in partitions. It has the nodes that they share, and `gathered` has each one's part of other targets."""
+
+    _is_small = False
+
+    def __init__(self, spread: Spread, climb: Climb, seed: int | None, targets: Sequence[Quantity]) -> None:
+        super().__init__(spread.whole, climb, seed)
+        self._sides, self.local = spread.sides, spread.division.local
+        nodes = (each.variable for each in targets if each.variable in spread.sides.own.block_of)
+        self.gathered = {
+            node.name: spread.estimates(node)
+            for node in nodes
+            if node and not any(axis.is_ragged for axis in node.axes)
+        }
+
+    def estimate(self, quantity: Quantity) -> Estimates:
+        if self._sides.spans_plate(quantity.value.axes, quantity.value.term):
+            cure = "a whole node that is not ragged is brought back if it is named in `targets`"
+            raise Intractable(f"`{quantity.name}` runs over the partitions, which stayed on the workers", help=cure)
+        return super().estimate(quantity)
+
+    def joint_draws(self) -> tuple[Batch, tuple[int, int]]:
+        raise _no_joint_draws()
+
+    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+        raise _no_joint_draws()
+
+
+def _no_joint_draws() -> Intractable:
+    return Intractable("the partitions stayed on the workers", help="take the `draws` of each node that they share")

@@ -14,12 +14,12 @@ class Variational(Backend):
 
     def plan(self, graph: FactorGraph, request: Request) -> Plan | Refusal:
         from ppl.backends.approximate import without_predictions
-        from ppl.backends.variational.answer import MeanField
+        from ppl.backends.variational.answer import MeanField, SharedPart
         from ppl.backends.variational.climbing import Climber, Settings
         from ppl.backends.variational.field import Field
-        from ppl.backends.variational.sharding import sharded
 
-        settings, field = Settings.of(request.options), Field(without_predictions(graph))
+        settings, division = Settings.of(request.options), request.division
+        field = Field(without_predictions(graph), apart=division.apart if division else ())
         field.keep(target.value.term for target in request.targets or ())
         climber = Climber(field, settings)
 
@@ -36,8 +36,12 @@ class Variational(Backend):
             ]
 
         def run() -> MeanField:
-            with sharded(field, request.workers):
-                return MeanField(field, climber.run(request.seed), request.seed)
+            if division:
+                climber.divide(division)
+            climb = climber.run(request.seed)
+            if climber.spread and not climber.spread.division.is_whole:
+                return SharedPart(climber.spread, climb, request.seed, request.targets or ())
+            return MeanField(field, climb, request.seed)
 
         return Plan(
             run,

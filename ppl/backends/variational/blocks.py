@@ -71,6 +71,13 @@ class Block(ABC):
         """Go this share of the way. Raises `Improper` if that would be no distribution."""
 
     @abstractmethod
+    def packed(self, state: State) -> list[Numbers]:
+        """All that decides its next updates. Each array is flat, in the order of the outermost plate."""
+
+    @abstractmethod
+    def unpack(self, state: State, arrays: Sequence[Numbers]) -> None: ...
+
+    @abstractmethod
     def entropy(self, state: State) -> float: ...
 
     @abstractmethod
@@ -79,6 +86,22 @@ class Block(ABC):
     @abstractmethod
     def draw(self, state: State, size: int, rng: np.random.Generator) -> dict[Array, Numbers]:
         """Each node's values, with shape (elements, size)."""
+
+
+class Labels(Block):
+    """Of finite nodes. The last of them has `width` values."""
+
+    meets_infinity = True
+    width: int
+
+    @abstractmethod
+    def assign(self, state: State, probs: Numbers) -> None: ...
+
+    @abstractmethod
+    def probs(self, state: State) -> Numbers: ...
+
+    def rename(self, state: State, order: Numbers) -> None:
+        self.assign(state, self.probs(state)[:, order])
 
 
 class Improper(Intractable):

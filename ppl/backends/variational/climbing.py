@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl import progress
 from ppl.backends.gains import gain_left
 from ppl.backends.options import fraction, whole_number
+from ppl.backends.protocol import Division
 from ppl.backends.variational.families import Simplexes
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.minibatches import Minibatches
@@ -18,7 +20,10 @@ from ppl.backends.variational.normal import Normals
 from ppl.backends.variational.starts import put_in_order, start
 from ppl.backends.variational.sweeps import sweep
 from ppl.backends.variational.tokens import Tokens
-from ppl.errors import Intractable, NotConverged
+from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError, NotConverged, counted
+
+if TYPE_CHECKING:
+    from ppl.backends.variational.sharding import Spread
 
 MOST_SWEEPS = 2000
 _FIRST_LESSONS, _WINDOW = 3, 10
@@ -49,6 +54,8 @@ class Settings(NamedTuple):
 class Climb(NamedTuple):
     trace: list[float]
     has_converged: bool
+    # How it was spread over workers.
+    note: str = ""
 
 
 def has_settled(trace: list[float], allowance: float) -> bool:
@@ -57,24 +64,57 @@ def has_settled(trace: list[float], allowance: float) -> bool:
     return is_calm and gain_left(trace) <= allowance and gain_left(trace[:-1]) <= 10 * allowance
 
 
+def size_of(field: Field) -> tuple[int, int]:
+    """How many unknowns have a factor of their own, and how many chances the tokens have."""
+    tokens = [block for block in field.blocks if isinstance(block, Tokens)]
+    nodes = [*field.pinned, *(node.stored for block in field.blocks if block not in tokens for node in block.nodes)]
+    count = sum(int(field.graph.unknown(node).sum()) for node in nodes if node in field.graph.offsets)
+    return count, sum(block.repeats.size * block.width for block in tokens)
+
+
 class Climber:
+    """Each start is made on the `whole` field. After `divide`, the `field` that is then swept is on workers."""
+
     def __init__(self, field: Field, settings: Settings) -> None:
-        self.field, self.settings = field, settings
+        self.whole, self.field, self.settings = field, field, settings
         self.batches = Minibatches(field, settings.batch_size) if settings.batch_size else None
-        tokens = [block for block in field.blocks if isinstance(block, Tokens)]
-        nodes = (node for node in field.graph.latents if field.block_of.get(node) not in tokens)
-        self.count = count = max(1, sum(int(field.graph.unknown(node.stored).sum()) for node in nodes))
+        self.spread: Spread | None = None
+        # How it ran, if it was to run on workers.
+        self.note = ""
+        self._measure(*size_of(field))
+
+    def _measure(self, count: int, chances: int) -> None:
+        field, settings = self.whole, self.settings
+        self.count = count = max(1, count)
         self.allowance = count * (1e-9 * min(count, 1e5) if settings.tol is None else settings.tol)
-        self.cells = count + sum(block.repeats.size * block.width for block in tokens) + 2000 * len(field.summands)
-        self.has_modes = (
-            bool(field.finite) or sum(isinstance(block, Normals) and block.is_symmetric for block in field.blocks) > 1
-        )
-        usual = next((starts for most, starts in _STARTS if self.cells <= most), 1) if self.has_modes else 1
-        self.starts = settings.restarts or usual
+        self.cells = count + chances + 2000 * len(field.summands)
+        products = sum(isinstance(block, Normals) and block.is_symmetric for block in field.blocks)
+        usual = next((starts for most, starts in _STARTS if self.cells <= most), 1)
+        self.starts = settings.restarts or (usual if field.finite or products > 1 else 1)
+
+    def divide(self, division: Division) -> None:
+        from ppl.backends.variational.sharding import Spread
+
+        with self._or_here(division):
+            self.spread = Spread(self.whole, division)
+            self.note = f"the E-step was summed over {counted(len(division.shards), 'shard')}"
+            if not division.is_whole:
+                self._measure(*np.sum([size_of(self.whole), *self.spread.sizes[1:]], axis=0).tolist())
+
+    @contextmanager
+    def _or_here(self, division: Division) -> Iterator[None]:
+        """A shard may be no valid data by itself. Any true fault comes up again in the whole."""
+        try:
+            yield
+        except (DataError, ImpossibleEvidence, Intractable, ModelError) as error:
+            if not division.is_whole:
+                raise
+            self.spread, self.note = None, f"it ran in the caller alone, since {error.message}"
 
     def warm_up(self, rng: np.random.Generator, learn: Callable[[], None] | None = None, leads: bool = False) -> None:
         """`learn` moves whatever is pinned. If that `leads`, it sets the first labels."""
-        field, state, sweeps = self.field, self.field.state, self.settings.warmup
+        field = self.field = self.whole
+        state, sweeps = field.state, self.settings.warmup
         start(field, rng)
         sweep(field, field.finite if leads else ())
         has_simplex = any(isinstance(block, Simplexes) for block in field.blocks)
@@ -87,7 +127,11 @@ class Climber:
         if self.batches:
             usual = min(_WARM_SWEEPS, max(_FEWEST_PASSES, _WARM_STEPS // self.batches.count))
             self.batches.run(usual if sweeps is None else sweeps, rng)
-        else:
+        if self.spread:
+            with self._or_here(self.spread.division):
+                self.spread.take_over(rng)
+                field = self.field = self.spread
+        if not self.batches:
             sweeps = _WARM_SWEEPS * bool(has_simplex and field.finite) if sweeps is None else sweeps
             for done in range(sweeps):
                 sweep(field, [*field.finite, *field.continuous])
@@ -109,23 +153,24 @@ class Climber:
 
     def run(self, seed: int | None) -> Climb:
         """Every start gets a few sweeps, and the best goes on. The field is left at its end."""
-        state, best, saved = self.field.state, Climb([-math.inf], False), None
+        best, saved = Climb([-math.inf], False), None
         limit = self.settings.max_iter or MOST_SWEEPS
         for rng in np.random.default_rng(seed).spawn(self.starts):
             self.warm_up(rng)
             found = self.climb(min(limit, _TRIAL_SWEEPS))
             if best.trace[-1] < found.trace[-1] < math.inf:
-                best, saved = found, state.saved()
+                best, saved = found, self.field.saved()
         if saved is None:
             raise NotConverged(
                 "`variational` found no start with a finite bound",
                 help="hard constraints may leave independent factors no room: raise `restarts`, or use another method",
             )
-        state.restore(saved)
+        self.field.restore(saved)
         best = self.climb(limit, best)
         if put_in_order(self.field, rng):
             best = self.climb(limit)
-        for block in self.field.blocks:
-            if isinstance(block, Normals) and (fault := block.fault(state)):
-                raise Intractable(fault, help="give it a proper prior of a sensible width, or data that bears on it")
-        return best
+        for fault in self.field.faults():
+            raise Intractable(fault, help="give it a proper prior of a sensible width, or data that bears on it")
+        if self.spread:
+            self.spread.hand_back()
+        return best._replace(note=self.note)

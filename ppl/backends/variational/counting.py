@@ -1,4 +1,4 @@
-"""The E-step of a plate's tokens: their expected counts in each table, here or summed over shards on workers."""
+"""The E-step of a plate's tokens: their expected counts in each table."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 from ppl.backends.variational.kernels.shares import LANES, share
 from ppl.ir.operations import Numbers
 from ppl.native.simd import aligned_zeros
-from ppl.workers import Shards
 
 _CHUNK_CELLS = 1 << 24
 
@@ -42,26 +41,3 @@ class Cases(NamedTuple):
             for first in range(0, count, step)
         )
         return counts[:, :width], taken_out + self.repeats @ np.log(totals)
-
-    def part(self, tokens: slice) -> tuple[Numbers, Cases]:
-        """The rows that these tokens use, and their cases over those rows alone."""
-        starts = self.starts[tokens.start : tokens.stop + 1]
-        own = slice(starts[0], starts[-1])
-        used, rows = np.unique(self.rows[own], return_inverse=True)
-        rows = rows.reshape(-1, self.rows.shape[1]).astype(np.int32)
-        return used, Cases(
-            starts - starts[0], rows, self.repeats[tokens], self.offsets[own], self.priors[own], self.most_cases
-        )
-
-
-def _expected(shard: tuple[Numbers, Cases], logs: Numbers) -> tuple[Numbers, Numbers, float]:
-    used, cases = shard
-    return used, *cases.expected(logs[used])
-
-
-def summed(shards: Shards, logs: Numbers) -> tuple[Numbers, float]:
-    counts, normaliser = np.zeros(logs.shape), 0.0
-    for used, own, total in shards.each(_expected, logs):
-        counts[used] += own
-        normaliser += total
-    return counts, normaliser

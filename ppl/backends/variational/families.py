@@ -74,6 +74,13 @@ class Family(Block):
         for array, own, new, found in zip(self.moments, state.own[self], natural, self._expected(natural, state, only)):
             own[only], state.values[array][only] = new, found
 
+    def packed(self, state: State) -> list[Numbers]:
+        return [*(state.values[array] for array in self.moments), *state.own[self]]
+
+    def unpack(self, state: State, arrays: Sequence[Numbers]) -> None:
+        state.values.update(zip(self.moments, arrays))
+        state.own[self] = list(arrays[len(self.moments) :])
+
     def entropy(self, state: State) -> float:
         pairs = zip(state.own[self], self.moments)
         return self.log_normaliser(state.own[self]) - sum(

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from ppl.backends.predictors import smoothed
 from ppl.backends.variational.blends import Blend, without_blends
-from ppl.backends.variational.blocks import Block, Misfit, Scope
+from ppl.backends.variational.blocks import Block, Labels, Misfit, Scope
 from ppl.backends.variational.expectation import FLOOR, Expectation
 from ppl.backends.variational.families import Scalars, Simplexes
 from ppl.backends.variational.finite import Finite
@@ -38,13 +39,18 @@ class _Demoted(Exception):
 
 
 class Field:
-    """`pinned` are the values of arrays that change from outside, as parameters do, and have no factor."""
+    """`pinned` are the values of arrays that change from outside, as parameters do, and have no factor.
 
-    def __init__(self, graph: FactorGraph, pinned: Mapping[Array, Numbers] | None = None) -> None:
-        self.graph, self.state = graph, State(graph.store)
+    The nodes that are named `apart` share no block with any others.
+    """
+
+    def __init__(
+        self, graph: FactorGraph, pinned: Mapping[Array, Numbers] | None = None, apart: Collection[str] = ()
+    ) -> None:
+        self.graph, self.state, self._apart = graph, State(graph.store), apart
         self.latents = [node for node in graph.latents if node.stored not in (pinned or {})]
         self.is_latent = reading(graph, {node.stored for node in self.latents})
-        self._is_unknown, self._pinned = reading(graph, {node.stored for node in graph.latents}), list(pinned or ())
+        self._is_unknown, self.pinned = reading(graph, {node.stored for node in graph.latents}), list(pinned or ())
         # The matrix functions of pinned arrays, each beside those that it is made from.
         read = (
             array
@@ -59,22 +65,27 @@ class Field:
         }
         self.pin(pinned or {})
         self.state.values[FLOOR] = np.array([-np.inf])
-        self._factors: dict[Term, Factor] = {}
+        self._factors: dict[Piece, Factor] = {}
         parts = [part for factor in graph.factors for part in self._split(factor)]
         self._pieces = [part for part in parts if isinstance(part, Piece)]
         self._blends = [part for part in parts if isinstance(part, Blend)]
-        fixed = [piece for piece in self._pieces if self._is_fixed(piece.term)]
-        self.constant = sum(
-            Summand(State(graph.store), points, weight * term).total() for points, term, weight in fixed
-        )
+        self.constants = [
+            (self._factors[piece], Summand(State(graph.store), piece.points, piece.weight * piece.term).total())
+            for piece in self._pieces
+            if self._is_fixed(piece.term)
+        ]
         self._pieces = [piece for piece in self._pieces if not self._is_fixed(piece.term)]
-        self.finite, self._opened = list(self._finite_blocks()), set[Variable]()
+        self.finite, self._opened = list[Labels](self._finite_blocks()), set[Variable]()
         while True:
             try:
                 self._build()
                 break
             except _Demoted:
                 continue
+        self.link()
+
+    def link(self) -> None:
+        """Once the blocks and the summands are settled."""
         readers: dict[Array, list[Summand]] = {}
         for summand in self.summands:
             for array in summand.term.arrays:
@@ -88,7 +99,7 @@ class Field:
     def pin(self, values: Mapping[Array, Numbers]) -> None:
         state = self.state
         state.values.update(values)
-        batch = Batch(state.store, 1, {array: state.values[array][:, None] for array in self._pinned})
+        batch = Batch(state.store, 1, {array: state.values[array][:, None] for array in self.pinned})
         for array, sources in self.made_from.items():
             if any(source in values for source in sources):
                 state.values[array] = batch.derive(array)[:, 0]
@@ -107,7 +118,7 @@ class Field:
 
         for piece in summands(whole, is_choice, lambda _: True, lambda _: False):
             for part in without_blends(self.graph, piece, self._is_fixed) if self.is_latent(piece.term) else [piece]:
-                self._factors[part.term if isinstance(part, Piece) else part.source.term] = factor
+                self._factors[part if isinstance(part, Piece) else part.source] = factor
                 yield part
 
     def _plain(self, term: Term) -> Term | None:
@@ -168,8 +179,9 @@ class Field:
             else:
                 yield Normals(graph, self.state, [node], False)
         groups = self._gaussian_groups(reals)
-        for group in groups:
-            yield from (Normals(graph, self.state, part, len(groups) > 1) for part in self._by_size(group) if part)
+        for part in (part for group in groups for part in self._by_size(group)):
+            sides = ([node for node in part if (node.name in self._apart) == side] for side in (True, False))
+            yield from (Normals(graph, self.state, side, len(groups) > 1) for side in sides if side)
 
     def _by_size(self, nodes: list[Variable]) -> tuple[list[Variable], ...]:
         """Beside tokens, a vector for each document is kept from the shared unknowns that only its prior ties it to.
@@ -179,7 +191,7 @@ class Field:
         arrays, has_tokens = {node.stored for node in nodes}, any(isinstance(block, Tokens) for block in self.finite)
 
         def stands_apart(node: Variable) -> bool:
-            terms = (term for term, factor in self._factors.items() if factor.owner is not node)
+            terms = (piece.term for piece, factor in self._factors.items() if factor.owner is not node)
             is_large = node.is_vector and len(node.axes) > 1 and self.graph.store.count(node.axes) > _MANY
             return is_large and not any(node.stored in term.arrays and len(term.arrays & arrays) > 1 for term in terms)
 
@@ -212,7 +224,7 @@ class Field:
             if scalars - self._opened:
                 self._opened |= scalars
                 raise _Demoted from None
-            factor = self._factors.get(piece.term) if piece else None
+            factor = self._factors.get(piece) if piece else None
             what = "the model" if not factor else f"the distribution of {factor.owner}" if factor.owner else "a factor"
             span = factor.span if factor else misfit.nodes[0].span
             raise Intractable(f"{what} reads {listing(misfit.nodes)} {misfit.how}", span) from None
@@ -233,6 +245,7 @@ class Field:
             self._block_of |= dict.fromkeys(own, block)
         self._expectation = Expectation(self.state, self._block_of)
         self.summands: list[Summand] = []
+        self.factor_of: dict[Summand, Factor] = {}
         # The factors with hard constraints on continuous unknowns, which the bound leaves out.
         self.walls: dict[Factor, None] = {}
         self.tables: dict[Array, Summand] = {}
@@ -242,11 +255,11 @@ class Field:
                 lane = Loop(block.lane, const(block.width))
                 expected = self._expected(table.term, Scope(table.points, (lane,)), table.source)
                 term = reduce("sum", *lane, weigh(load(table.counts, CELLS * block.width + lane.over), expected))
-                self.tables[table.counts] = self._add(Scope(table.points), term)
+                self.tables[table.counts] = self._add(Scope(table.points), term, table.source)
         for piece in [*self._pieces, *self._jacobians()]:
             if not any(isinstance(self._block_of.get(array), Tokens) for array in piece.term.arrays):
                 scope, repeats = self._without_repeats(piece)
-                self._add(scope, repeats * self._expected(piece.weight * piece.term, scope, piece))
+                self._add(scope, repeats * self._expected(piece.weight * piece.term, scope, piece), piece)
         for block in self.blocks:
             with self._blaming(None):
                 block.finish()
@@ -256,7 +269,9 @@ class Field:
             for node, interval in block.ranges.items() if isinstance(block, Normals) else ():
                 if isinstance(block, Normals) and not interval.is_whole:
                     points = self.graph.store.instances(node.axes).select(self.graph.unknown(node.stored))
-                    yield Piece(points, interval.log_slope(load(block.means[node], node.stored.address)))
+                    piece = Piece(points, interval.log_slope(load(block.means[node], node.stored.address)))
+                    self._factors[piece] = Factor(node.axes, ZERO, node.span, node)
+                    yield piece
 
     def _without_repeats(self, piece: Piece) -> tuple[Scope, Term]:
         """A reduction is worked out once for points that are alike."""
@@ -272,11 +287,12 @@ class Field:
         with self._blaming(source):
             found = self._expectation.of(rewrite(term, self._in_blocks), scope)
         if self._expectation.met_wall:
-            self.walls[self._factors[source.term]] = None
+            self.walls[self._factors[source]] = None
         return found
 
-    def _add(self, scope: Scope, term: Term) -> Summand:
+    def _add(self, scope: Scope, term: Term, source: Piece) -> Summand:
         self.summands.append(Summand(self.state, scope.points, term, self._expectation.held))
+        self.factor_of[self.summands[-1]] = self._factors[source]
         return self.summands[-1]
 
     def _in_blocks(self, term: Term) -> Term | None:
@@ -318,9 +334,24 @@ class Field:
             if isinstance(block := self._block_of.get(array), Tokens):
                 block.is_asked_for = True
 
+    def saved(self) -> Any:
+        """After a sweep."""
+        return self.state.saved()
+
+    def restore(self, saved: Any) -> None:
+        self.state.restore(saved)
+
+    def faults(self) -> list[str]:
+        return [fault for block in self.blocks if isinstance(block, Normals) and (fault := block.fault(self.state))]
+
+    def completed(self, summands: list[Summand], arrays: Sequence[Array]) -> list[Summand]:
+        """Given those here that read these arrays: with any that are elsewhere."""
+        return summands
+
     def bound(self, blocks: Iterable[Block] | None = None) -> float:
         """Or only the part of it that these blocks can change."""
         own = self.summands if blocks is None else [each for block in blocks for each in self.readers[block]]
         entropy = sum(block.entropy(self.state) for block in (self.blocks if blocks is None else blocks))
-        found = self.constant * (blocks is None) + sum(summand.total() for summand in own) + entropy
+        constant = sum(each for _, each in self.constants) if blocks is None else 0
+        found = constant + sum(summand.total() for summand in own) + entropy
         return -math.inf if math.isnan(found) else float(found)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ppl.backends.variational.blocks import Block, Scope, blend
+from ppl.backends.variational.blocks import Labels, Scope, blend
 from ppl.backends.variational.frames import Slopes, State
 from ppl.backends.variational.tallies import Tally
 from ppl.compiler.program import Variable
@@ -39,9 +39,7 @@ def draw_positions(probs: Numbers, size: int, rng: np.random.Generator) -> Numbe
     return positions
 
 
-class Finite(Block):
-    meets_infinity = True
-
+class Finite(Labels):
     def __init__(self, graph: FactorGraph, node: Variable, pieces: Iterable[Piece]) -> None:
         self.nodes, self.values, self.moments = [node], values_of(graph, node), [Array(f"P({node.name})", "real")]
         self.unknown, self._seen = graph.unknown(node.stored), graph.store.values(node.stored)
@@ -93,6 +91,12 @@ class Finite(Block):
             totals = weights.sum(axis=1, keepdims=True)
             probs[only] = np.where(totals > 0, blend(probs[only], weights / totals, rate), probs[only])
         self._set(state, probs)
+
+    def packed(self, state: State) -> list[Numbers]:
+        return [state.values[self.moments[0]]]
+
+    def unpack(self, state: State, arrays: Sequence[Numbers]) -> None:
+        self._set(state, arrays[0].reshape(-1, self.width))
 
     def entropy(self, state: State) -> float:
         probs = self.probs(state).ravel()

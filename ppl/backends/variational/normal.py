@@ -8,7 +8,8 @@ over the factor itself, which keeps the bound a bound. Where the log joint is qu
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -132,18 +133,41 @@ class Normals(Block):
         return load(array, address)
 
     def finish(self) -> None:
-        count = self.count
+        count, tables = self.count, list(self._tables.values())
         alone = Rows(np.arange(count + 1), np.arange(count), np.ones(count), np.zeros(count))
-        self._ends = np.cumsum([rows.offsets.size for rows in self._tables.values()], dtype=np.int64)
-        self._rows, self._tabled_rows = (
-            Rows.stacked([*self._tables.values(), alone]),
-            Rows.stacked(list(self._tables.values())),
-        )
+        self._ends = np.cumsum([rows.offsets.size for rows in tables], dtype=np.int64)
+        self._rows, self._tabled_rows = Rows.stacked([*tables, alone]), Rows.stacked(tables)
         self._tables = dict.fromkeys(self._tables, alone)
         rows = self._rows
         self._layout = Layout.of(rows, count) or fronts_of(rows.owners, rows.variables, count, _MOST_OPERATIONS)
         opened = "" if all(each.is_whole for each in self.ranges.values()) else " on an open scale"
         self.description = "conjugate, jointly Gaussian" if self.is_exact else f"Gaussian{opened}, by Laplace updates"
+
+    def tables(self) -> dict[Array, Rows]:
+        """The predictors whose variances each of these moments holds."""
+        numbers = np.split(np.arange(self._tabled_rows.offsets.size), self._ends)
+        return {array: self._tabled_rows.take(own) for array, own in zip(self._tables, numbers)}
+
+    def with_tables(self, tables: Mapping[Array, Rows]) -> Normals:
+        other = copy(self)
+        other._tables, other.moments = dict(tables), [*self.means.values(), *tables]
+        other.finish()
+        return other
+
+    def weights(self, state: State) -> dict[Array | None, Numbers]:
+        """Of the squares of the predictors in each table; and under None, of the variables alone."""
+        return dict(zip([*self._tables, None], np.split(state.own[self, "weights"], self._ends)))
+
+    def packed(self, state: State) -> list[Numbers]:
+        means = [state.values[array] for array in self._numbers]
+        earlier, run = state.own.get((self, "way"), (means, 0))
+        return [np.full(self.count, run), *means, *earlier, *self.weights(state).values()]
+
+    def unpack(self, state: State, arrays: Sequence[Numbers]) -> None:
+        (runs, *rest), count = arrays, len(self._numbers)
+        state.values.update(zip(self._numbers, rest))
+        state.own[self, "way"] = rest[count : 2 * count], int(runs[0])
+        self._set(state, np.concatenate(rest[2 * count :]), np.zeros(self.count))
 
     def start(self, state: State, rng: np.random.Generator) -> None:
         for node, array in self.means.items():

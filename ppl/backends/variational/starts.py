@@ -6,11 +6,10 @@ import math
 
 import numpy as np
 
+from ppl.backends.variational.blocks import Labels
 from ppl.backends.variational.expectation import FLOOR
 from ppl.backends.variational.field import Field
-from ppl.backends.variational.finite import Finite
 from ppl.backends.variational.sweeps import sweep
-from ppl.backends.variational.tokens import Tokens
 from ppl.ir.operations import Numbers
 
 # What an impossible case counts for in successive sweeps, until none has any chance.
@@ -18,11 +17,11 @@ _FLOORS = -np.geomspace(1, 1e6, 30)
 _LLOYD_STEPS, _SEEDING_TRIALS, _MOST_CLUSTERED = 5, 4, 20_000
 
 
-def start(field: Field, rng: np.random.Generator) -> None:
+def start(field: Field, rng: np.random.Generator, clusters: bool = True) -> None:
     state = field.state
     for block in field.blocks:
         block.start(state, rng)
-    for block in field.finite:
+    for block in field.finite if clusters else ():
         features, width = _features(field, block) if block.nodes else None, block.width
         if features is not None:
             block.assign(state, np.eye(width)[_clusters(features, width, rng)])
@@ -35,7 +34,7 @@ def start(field: Field, rng: np.random.Generator) -> None:
         state.values[FLOOR] = np.array([-math.inf])
 
 
-def _features(field: Field, block: Finite | Tokens) -> Numbers | None:
+def _features(field: Field, block: Labels) -> Numbers | None:
     """The numbers that are observed of each element of a wholly unknown label, if it picks among unknowns."""
     graph, label = field.graph, block.nodes[-1]
     count, columns = graph.store.count(label.axes), []
@@ -85,8 +84,8 @@ def put_in_order(field: Field, rng: np.random.Generator) -> bool:
         order = np.argsort(moments[0] if moments else [], kind="stable")
         labels = [block for block in field.finite if block.width == order.size]
         if labels and (np.diff(order) < 0).any():
-            for block, probs in [(block, block.probs(state)) for block in labels]:
-                block.assign(state, probs[:, order])
+            for block in labels:
+                block.rename(state, order)
             for other in field.continuous:
                 other.start(state, rng)
             for _ in range(_LLOYD_STEPS):

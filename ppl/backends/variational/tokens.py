@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.backends.variational.blends import Blend
-from ppl.backends.variational.blocks import Block, Misfit
-from ppl.backends.variational.counting import Cases, summed
+from ppl.backends.variational.blocks import Labels, Misfit
+from ppl.backends.variational.counting import Cases
 from ppl.backends.variational.finite import draw_positions, values_of
 from ppl.backends.variational.frames import POINT, Slopes, State, distinct, keys_of
 from ppl.compiler.program import Variable
@@ -30,7 +30,6 @@ from ppl.ir.order import components
 from ppl.ir.terms import Term, cast, index, rewrite, substitute, subterms, total
 from ppl.networks.structure import starts_of
 from ppl.results.marginal import Estimates
-from ppl.workers import Shards
 
 # A point's row in its table.
 CELLS = index("cells")
@@ -75,12 +74,8 @@ class Table(NamedTuple):
     source: Piece
 
 
-class Tokens(Block):
+class Tokens(Labels):
     """The values of the last node lie along a `lane`, and those of the others make a token's cases."""
-
-    meets_infinity = True
-    # While the counts are summed on workers.
-    shards: Shards | None = None
 
     def __init__(
         self,
@@ -190,7 +185,6 @@ class Tokens(Block):
         other, lengths = copy(self), self._starts[kinds + 1] - self._starts[kinds]
         cases = ranges(self._starts[kinds], lengths)
         other._keep(cases)
-        other.shards = None
         other.kind_of, other.repeats, other.tables = np.arange(kinds.size).repeat(lengths), self.repeats[kinds], []
         rows = []
         for table, start, column in zip(self.tables, self._ends, self._rows[cases].T):
@@ -217,8 +211,12 @@ class Tokens(Block):
             np.add.at(counts, column, shares)
         state.values.update(zip(self.moments, np.split(counts.ravel(), self._ends[1:] * self.width)))
 
-    def cases(self) -> Cases:
-        return Cases(self._starts, self._rows, self.repeats, self.offsets, self._priors, self._most_cases)
+    def packed(self, state: State) -> list[Numbers]:
+        """Nothing, since an update makes it all again from the other blocks."""
+        return []
+
+    def unpack(self, state: State, arrays: Sequence[Numbers]) -> None:
+        return
 
     def update(self, state: State, slopes: Slopes, rate: float = 1.0, only: Numbers | None = None) -> None:
         logs = np.concatenate([*(slopes[array] for array in self.moments), np.zeros(self.width)]).reshape(
@@ -231,7 +229,8 @@ class Tokens(Block):
         for rows in self._contested:
             peaks[rows] = peaks[rows].max()
         logs -= peaks
-        counts, normaliser = summed(self.shards, logs) if self.shards else self.cases().expected(logs)
+        cases = Cases(self._starts, self._rows, self.repeats, self.offsets, self._priors, self._most_cases)
+        counts, normaliser = cases.expected(logs)
         flat = counts.ravel()
         state.own[self] = logs, flat, normaliser
         state.values.update(zip(self.moments, np.split(flat, self._ends[1:] * self.width)))

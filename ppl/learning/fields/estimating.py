@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,7 @@ def _as_one_instance(job: Job) -> Job:
     if plated is None:
         message = "the rows of a model with factors cannot have their own sizes, nor both weights and inputs"
         raise Intractable(message, help="repeat the rows instead, or write the model with a plate over them")
-    return Job(*plated)
+    return Job(*plated, prior_share=job.prior_share)
 
 
 def _has_no_default(param: Variable) -> bool:
@@ -131,8 +132,15 @@ class FieldEstimator(Estimator):
                         (term, each) for each in layouts if each.cells * len(each.places) <= _MOST_CHECKED_CELLS
                     )
 
+    def form(self) -> Any:
+        return self.method, self._coordinates.starts.tolist()
+
     def _evaluate(self, q: Numbers) -> tuple[Point, float]:
         """Also gives the log likelihood."""
+        if self._shards:
+            found, totals = zip(*self._shards.each(FieldEstimator._evaluate, q))
+            height, gradient = sum(each.height for each in found), np.sum([each.gradient for each in found], axis=0)
+            return Point(q, height, gradient), sum(totals)
         graph, nowhere = self._field.graph, (Point(q, -np.inf, np.zeros(q.size)), -np.inf)
         slopes, logs = Slopes(self._dependence, self._coordinates.values(q)), self._field.logs.copy()
         if not all(every_case(graph, layout, slopes.read)(term).all() for term, layout in self._conditions):
@@ -145,9 +153,8 @@ class FieldEstimator(Estimator):
         cuts = np.cumsum([math.prod(points.shape) for _, points in parts], dtype=np.int64)
         for (term, points), own in zip(parts, np.split(weights[self._is_open], cuts)):
             slopes.add(term, points, own.reshape(points.shape))
-        log_prior = sum(
-            slopes.add_prior(each, self._priors[each.name]) for each in self.params if each.name in self._priors
-        )
+        with_priors, share = (each for each in self.params if each.name in self._priors), self._job.prior_share
+        log_prior = sum(slopes.add_prior(each, self._priors[each.name], share) for each in with_priors)
         point = Point(q, log_likelihood + log_prior, self._coordinates.slopes(q, slopes.total()))
         return (point, log_likelihood) if math.isfinite(point.height) and np.isfinite(point.gradient).all() else nowhere
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -76,9 +77,17 @@ class StateSpace(Estimator):
     def given(self) -> Values:
         return self._twins.given
 
+    def form(self) -> Any:
+        return self.method, [each.size for each in self._twins.neutral.values()]
+
+    def log_likelihoods(self, values: Values) -> Numbers:
+        if self._shards:
+            return np.asarray(np.sum(self._shards.each(StateSpace.log_likelihoods, values), axis=0))
+        return self._likelihood.at({self._arrays[name]: each for name, each in values.items()})
+
     def heights(self, values: Values) -> tuple[Numbers, Numbers]:
         """The log likelihood and the objective, for each column of values."""
-        found = heights = self._likelihood.at({self._arrays[name]: each for name, each in values.items()})
+        found = heights = self.log_likelihoods(values)
         graph = self._twins.graph
         own = {param.stored: np.ascontiguousarray(values[param.name]) for param in self._twins.free}
         batch = Batch(graph.store, found.size, own)

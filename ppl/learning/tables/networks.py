@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ from ppl.learning.tables.tally import Tally, budget_of, require_possible
 from ppl.learning.tables.writing import with_tables
 from ppl.networks.structure import NO_CHILD, joined, starts_of
 from ppl.questions.asking import Question
-from ppl.workers import Shards
 
 _RESTARTS = 10
 # EM takes long to raise a probability from near 0.
@@ -71,7 +69,6 @@ class NetworkEstimator(Estimator):
     """It works on the cells of all its tables in one flat array."""
 
     options = (*smoothing.OPTIONS, "max_memory")
-    _shards: Shards | None = None
 
     def __init__(self, job: Job, question: Question, graph: FactorGraph, families: list[Family], given: set[str]):
         self._job, self._graph, self._smoothing = job, graph, Smoothing.of(job.call.options)
@@ -145,11 +142,6 @@ class NetworkEstimator(Estimator):
 
     def form(self) -> Any:
         return [param.name for param in self.params], self._shapes
-
-    def over(self, shards: Shards) -> Estimator:
-        other = copy(self)
-        other._shards = shards
-        return other
 
     def expected(self, own: Numbers, must_be_possible: bool) -> tuple[float, Numbers]:
         """The log likelihood and the expected counts, given the logs of the tables' cells."""
