@@ -19,7 +19,8 @@ from ppl.ir import tree
 from ppl.questions import queries, simulation
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.explanation import Explanation, explain
-from ppl.results.posterior import Assignment, Posterior
+from ppl.results.assignment import Assignment
+from ppl.results.posterior import Posterior
 from ppl.results.predictions import Predictions
 from ppl.structure.graph import Graph
 from ppl.syntax.parser import parse_model, parse_query

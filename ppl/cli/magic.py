@@ -12,13 +12,13 @@ from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 import ppl
-from ppl.cli.output import Replies
 from ppl.errors import visible, within_limits
 from ppl.questions import queries
 from ppl.questions.asking import Call
 from ppl.results.marginal import Joint
 from ppl.results.markup import as_html
 from ppl.results.summary import MOST_ROWS, footer, joint_table
+from ppl.storage.reports import Replies
 from ppl.syntax.printer import print_query
 
 _LINE = re.compile(r"\s*(?P<name>\w+(?=\s|$)(?!\s*=))?\s*(?P<arguments>.*)", re.DOTALL)

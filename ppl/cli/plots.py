@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ppl
-from ppl.saving import is_same_file
+from ppl.cli.output import check_destination
 
 if TYPE_CHECKING:
     from ppl.ir import tree
@@ -28,19 +28,14 @@ def add_options(parser: argparse.ArgumentParser, has_network: bool = True) -> No
     add("--plot-kind", default="auto", choices=kinds, metavar="KIND", help=", ".join(kinds))
 
 
-def check_picture(path: str, formats: Sequence[str], inputs: Sequence[str]) -> None:
-    """Refuse a bad name before any time is spent or any file is lost."""
+def check_picture(path: str, formats: Sequence[str], options: argparse.Namespace) -> None:
     from ppl.pictures.picture import format_of
 
     format_of(path, formats)
-    if not Path(path).parent.is_dir():
-        raise ppl.Error(f"cannot write {path}: there is no folder {Path(path).parent}")
-    for given in inputs:
-        if is_same_file(given, path):
-            raise ppl.Error(f"the picture would overwrite {given}, which is an input", help="write to another file")
+    check_destination(path, options)
 
 
-def check(options: argparse.Namespace, inputs: Sequence[str]) -> None:
+def check(options: argparse.Namespace) -> None:
     """Before the run, which may be long."""
     if not options.plot:
         if options.plot_kind != "auto":
@@ -49,7 +44,7 @@ def check(options: argparse.Namespace, inputs: Sequence[str]) -> None:
     from ppl.pictures import chart, dot
 
     is_network = options.plot_kind == "network"
-    check_picture(options.plot, (dot.Diagram if is_network else chart.Chart).formats, inputs)
+    check_picture(options.plot, (dot.Diagram if is_network else chart.Chart).formats, options)
     if not is_network:
         chart.require_matplotlib()
     elif Path(options.plot).suffix.lower() != ".dot":

@@ -24,7 +24,8 @@ from ppl.factors.rebinding import bound_again
 from ppl.interrupts import Interrupted
 from ppl.ir import tree
 from ppl.questions.scope import Compiled, Scope
-from ppl.results.posterior import Answer, Assignment, Posterior, Quantity
+from ppl.results.assignment import Assignment
+from ppl.results.posterior import Answer, Posterior, Quantity
 from ppl.workers import Workers, workers_of
 
 _FAULTS_SHOWN = 6

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +13,7 @@ from ppl.data.entries import objects
 from ppl.data.placing import show_part
 from ppl.data.store import Store
 from ppl.ir.arrays import Axis, Domain
+from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 
 
@@ -52,20 +53,28 @@ def as_written(values: Numbers, value: Tensor, store: Store) -> Numbers:
 
 
 def labels_of(domain: Domain, store: Store) -> Numbers:
-    members = list(store.members(domain))
-    return np.array(members) if len(set(map(type, members))) == 1 else objects(members)
+    return label_array(store.members(domain))
+
+
+def label_array(labels: Sequence[Any]) -> Numbers:
+    if isinstance(labels, range):
+        return np.arange(labels.start, labels.stop, labels.step)
+    return np.array(labels) if len(set(map(type, labels))) == 1 else objects(labels)
 
 
 def element_names(name: str, axes: tuple[Axis, ...], store: Store, addresses: Numbers) -> list[str]:
     if axes and axes[0].domain.is_literal and axes[0].domain.members:
         # Several values that were asked for together, each under its own name.
         return [str(axes[0].domain.members[address]) for address in addresses]
-    points = store.instances(axes).select(addresses)
-    columns = []
+    if not axes:
+        return [name] * len(addresses)
+    points, columns = store.instances(axes).select(addresses), list[Iterable[str]]()
     for axis in axes:
         positions, domain = points.indices[axis.over], axis.domain
         if domain.members is None and domain.first is not None:
-            columns.append((points.full(domain.first) + positions).tolist())
+            columns.append(map(str, (points.full(domain.first) + positions).tolist()))
         else:
-            columns.append(list(map(store.members(domain).__getitem__, positions.tolist())))
-    return [show_part(name, labels) for labels in zip(*columns)] if axes else [name] * len(addresses)
+            members, places = store.members(domain), positions.tolist()
+            columns.append(map({at: show_label(members[at]) for at in set(places)}.__getitem__, places))
+    opening = show_part(name, [0]).removesuffix("0]")
+    return [f"{opening}{subscripts}]" for subscripts in map(", ".join, zip(*columns))]

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Mapping, Sequence, Set
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ppl.data.entries import objects
 from ppl.data.store import Store
 from ppl.errors import Error
 from ppl.ir.arrays import Axis
 from ppl.ir.labels import show_literal
 from ppl.ir.operations import Numbers
-from ppl.results.arranging import as_written, element_names, labels_of
-from ppl.results.summary import checks, has_states, selected, statistics
+from ppl.results.arranging import as_written, element_names, label_array, labels_of
+from ppl.results.summary import Figures, checks, has_states, selected, statistics
 
 if TYPE_CHECKING:
+    from ppl.results.assignment import Assignment
     from ppl.results.marginal import Joint, Marginal
-    from ppl.results.posterior import Assignment
 
 Parts = Sequence[tuple["Marginal", Numbers | None]]
 _DRAW_AXES = ("chain", "draw")
@@ -32,17 +32,17 @@ def library(name: str) -> Any:
         raise Error(f"`to_{name}` needs {name}", help=f"run `pip install {name}`") from None
 
 
-def _unused(name: str, taken: Container[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def unused(name: str, *taken: Container[str]) -> str:
+    return unused(f"{name}_", *taken) if any(name in each for each in taken) else name
 
 
-def _axis_names(name: str, axes: tuple[Axis, ...], taken: Iterable[str] = ()) -> list[str]:
+def _axis_names(name: str, axes: tuple[Axis, ...], *taken: Container[str]) -> list[str]:
     """Those of their domains, where these have names and are not repeated."""
     names: list[str] = []
     for depth, axis in enumerate(axes):
         are_names = axis.domain.is_literal and axis.domain.members
         own = axis.domain.name or ("name" if are_names else f"{name}_dim_{depth}")
-        names.append(_unused(f"{own}_{depth}" if own in names else own, [*names, *taken]))
+        names.append(unused(f"{own}_{depth}" if own in names else own, names, *taken))
     return names
 
 
@@ -64,10 +64,6 @@ def _index(name: str, axes: tuple[Axis, ...], store: Store) -> Any:
     return pandas.Index(_subscripts(axes, store)[0], name=names[0]) if axes else pandas.Index([name], name="name")
 
 
-def _labels(states: Sequence[Any]) -> Numbers:
-    return np.array(states) if len(set(map(type, states))) == 1 else objects(list(states))
-
-
 def _draw_frame(marginal: Marginal, columns: Any) -> Any:
     pandas, draws = library("pandas"), marginal.flat_draws
     index = pandas.MultiIndex.from_product(map(range, draws.shape[1:]), names=_DRAW_AXES)
@@ -84,65 +80,91 @@ def marginal_frame(marginal: Marginal, draws: bool) -> Any:
 
 
 def summary_frame(parts: Parts, draws: bool = False) -> Any:
-    pandas, frames = library("pandas"), []
-    for marginal, addresses in parts:
-        names, part = selected(marginal, addresses)
-        index = pandas.Index(names, name="name")
-        if draws:
-            frames.append(_draw_frame(part, index))
-        elif has_states(part):
-            count = len(part.states)
-            columns = {"state": np.tile(objects(part.states), len(names)), "probability": part.table[0].ravel()}
-            columns |= {name: values.repeat(count) for name, values in checks(part).items()}
-            frames.append(pandas.DataFrame(columns, index.repeat(count)))
-        else:
-            frames.append(pandas.DataFrame(statistics(part) | checks(part), index))
+    pandas = library("pandas")
+    if draws:
+        chosen = (selected(*part) for part in parts)
+        frames = [_draw_frame(part, pandas.Index(names, name="name")) for names, part in chosen]
+    else:
+        # A frame for each variable would be slow to make, so neighbours that have the same columns share one.
+        frames = []
+        for header, group in groupby((Figures.of(*part, np.inf).long_columns() for part in parts), list):
+            columns = dict(zip(header, map(np.concatenate, zip(*(each.values() for each in group)))))
+            index = pandas.Index(columns.pop("name"), name="name")
+            frames.append(pandas.DataFrame(columns, index))
     return pandas.concat(frames, axis=int(draws)) if frames else pandas.DataFrame()
 
 
-def _array(name: str, axes: tuple[Axis, ...], store: Store, flat: Numbers, rest: dict[str, Any], taken: Any) -> Any:
+class _Labelled(NamedTuple):
+    """An array for xarray. Each of `coords` is the dimension that it runs along, and its labels."""
+
+    dims: list[str]
+    values: Numbers
+    coords: dict[str, tuple[str, Any]]
+
+
+def _labelled(
+    name: str, axes: tuple[Axis, ...], store: Store, flat: Numbers, rest: dict[str, Any], taken: Set[str]
+) -> _Labelled:
     """`flat` has the elements along its first axis, and `rest` has the labels of its others."""
-    names = _axis_names(name, axes, [*rest, *taken])
+    names = _axis_names(name, axes, taken, rest)
     if any(axis.is_ragged for axis in axes):
         # The elements lie flat, each with its subscripts.
-        dims = [_unused(f"{name}_element", taken)]
-        own = [_unused(f"{name}_{each.removeprefix(f'{name}_')}", [*taken, *dims, *rest]) for each in names]
+        dims = [unused(f"{name}_element", taken)]
+        own = [unused(f"{name}_{each.removeprefix(f'{name}_')}", taken, dims, rest) for each in names]
         coords = {each: (dims[0], labels) for each, labels in zip(own, _subscripts(axes, store))}
     else:
         dims, coords = names, {each: (each, labels_of(axis.domain, store)) for each, axis in zip(names, axes)}
         flat = flat.reshape((*store.shape(axes), *flat.shape[1:]))
-    return library("xarray").DataArray(flat.copy(), {**coords, **rest}, [*dims, *rest], name)
+    return _Labelled([*dims, *rest], flat.copy(), coords | {each: (each, labels) for each, labels in rest.items()})
 
 
-def marginal_array(marginal: Marginal, draws: bool, taken: Sequence[str] = ()) -> Any:
+def _of_marginal(marginal: Marginal, draws: bool, taken: Set[str]) -> _Labelled:
     """No axis gets a name that is `taken`."""
     name, rest = marginal.name, dict[str, Any]()
     if draws:
         flat = marginal.flat_draws
-        rest = {_unused(each, taken): np.arange(size) for each, size in zip(_DRAW_AXES, flat.shape[1:])}
+        rest = {unused(each, taken): np.arange(size) for each, size in zip(_DRAW_AXES, flat.shape[1:])}
     elif has_states(marginal):
-        flat, rest = marginal.table[0], {_unused(f"{name}_state", taken): _labels(marginal.states)}
+        flat, rest = marginal.table[0], {unused(f"{name}_state", taken): label_array(marginal.states)}
     else:
         columns = statistics(marginal) | checks(marginal)
-        flat, rest = np.stack(list(columns.values()), axis=-1), {_unused("statistic", taken): list(columns)}
-    array = _array(name, marginal.value.axes, marginal.store, flat, rest, taken)
-    return array.transpose(*rest, ...) if draws else array
+        flat, rest = np.stack(list(columns.values()), axis=-1), {unused("statistic", taken): list(columns)}
+    dims, values, coords = found = _labelled(name, marginal.value.axes, marginal.store, flat, rest, taken)
+    return _Labelled(dims[-2:] + dims[:-2], np.moveaxis(values, (-2, -1), (0, 1)), coords) if draws else found
+
+
+def marginal_array(marginal: Marginal, draws: bool) -> Any:
+    dims, values, coords = _of_marginal(marginal, draws, set())
+    return library("xarray").DataArray(values, coords, dims, marginal.name)
+
+
+def _dataset(arrays: Mapping[str, _Labelled]) -> Any:
+    """Merging `DataArray`s takes the square of their number, so it is only for those whose labels differ."""
+    xarray, coords = library("xarray"), dict[str, tuple[str, Any]]()
+    for name, own in (pair for array in arrays.values() for pair in array.coords.items()):
+        if (first := coords.setdefault(name, own)) is not own and not np.array_equal(first[1], own[1]):
+            return xarray.Dataset({key: xarray.DataArray(a.values, a.coords, a.dims) for key, a in arrays.items()})
+    return xarray.Dataset({name: (array.dims, array.values) for name, array in arrays.items()}, coords)
 
 
 def dataset(marginals: Sequence[Marginal], draws: bool = False, rows: Numbers | None = None) -> Any:
     """`rows` numbers the cases, if each marginal's first axis is those."""
-    names = [marginal.name for marginal in marginals]
-    arrays = [marginal_array(marginal, draws, names) for marginal in marginals]
+    names = {marginal.name for marginal in marginals}
+    arrays = {marginal.name: _of_marginal(marginal, draws, names) for marginal in marginals}
     if rows is not None:
-        row = _unused("row", [*names, *(dim for array in arrays for dim in array.dims)])
-        arrays = [array.rename({array.dims[0]: row}).assign_coords({row: rows}) for array in arrays]
+        row = unused("row", names, {dim for array in arrays.values() for dim in array.dims})
+        for dims, _, coords in arrays.values():
+            del coords[dims[0]]
+            dims[0], coords[row] = row, (row, rows)
     # Not every variable has every statistic.
-    along = _unused("statistic", names)
-    every = list(
-        dict.fromkeys(each for array in arrays if along in array.dims for each in array[along].values.tolist())
-    )
-    arrays = [array.reindex({along: every}) if along in array.dims else array for array in arrays]
-    return library("xarray").Dataset(dict(zip(names, arrays)))
+    along = unused("statistic", names)
+    with_statistics = {name: array for name, array in arrays.items() if along in array.dims[-1:] and not draws}
+    every = list(dict.fromkeys(each for array in with_statistics.values() for each in array.coords[along][1]))
+    for name, (dims, values, coords) in with_statistics.items():
+        wide = np.full((*values.shape[:-1], len(every)), np.nan)
+        wide[..., list(map(every.index, coords[along][1]))] = values
+        arrays[name] = _Labelled(dims, wide, coords | {along: (along, every)})
+    return _dataset(arrays)
 
 
 def case_frame(marginals: Sequence[Marginal], rows: Numbers) -> Any:
@@ -178,7 +200,7 @@ def joint_series(joint: Joint) -> Any:
 def joint_array(joint: Joint) -> Any:
     coords: dict[str, Numbers] = {}
     for name, states in zip(joint.names, joint.states):
-        coords[_unused(name, coords)] = _labels(states)
+        coords[unused(name, coords)] = label_array(states)
     return library("xarray").DataArray(joint.probs.copy(), coords, list(coords), "probability")
 
 
@@ -192,7 +214,7 @@ def assignment_series(best: Assignment) -> Any:
 
 def assignment_dataset(best: Assignment) -> Any:
     """Elements that were not chosen are as they were observed, or else missing."""
-    store, arrays = best.graph.store, {}
+    store, arrays, names = best.graph.store, {}, set(best)
     for node, addresses, chosen in best.chosen():
         stored = store.values(node.stored)
         is_missing = np.array(store.hidden(node.stored))
@@ -202,5 +224,5 @@ def assignment_dataset(best: Assignment) -> Any:
         if is_missing.any():
             flat = flat.astype(float if flat.dtype.kind == "f" else object)
             flat[is_missing] = np.nan
-        arrays[node.name] = _array(node.name, node.axes, store, flat, {}, list(best))
-    return library("xarray").Dataset(arrays)
+        arrays[node.name] = _labelled(node.name, node.axes, store, flat, {}, names)
+    return _dataset(arrays)

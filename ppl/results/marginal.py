@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ppl.results.diagnostics import Diagnostics
 
 _FEWEST_LENT, _MOST_COPIED = 1 << 14, 1 << 18
+_CELLS_AT_ONCE = 1 << 18
 _copies = Spares()
 
 
@@ -58,6 +59,18 @@ class Estimates:
 def of_chain(draws: Numbers, chain: int | None) -> Numbers:
     """Of (elements, chains, draws), and with the same axes."""
     return draws if chain is None else draws[:, chain : chain + 1]
+
+
+def _quantile(draws: Numbers, level: float) -> Numbers:
+    """Of each element. A vectorised sort is several times faster than the selection in `np.quantile`."""
+    size = draws.shape[1] * draws.shape[2]
+    found, step, (below, share) = np.empty(len(draws)), _CELLS_AT_ONCE // size + 1, divmod(level * (size - 1), 1)
+    for first in range(0, len(draws), step):
+        rows = draws[first : first + step].astype(np.float64, order="C").reshape(-1, size)
+        rows.sort()
+        between = np.quantile(rows[:, int(below) : int(below) + 2], share, axis=1)
+        found[first : first + step] = np.where(np.isnan(rows[:, -1]), np.nan, between)
+    return found
 
 
 class Marginal:
@@ -157,7 +170,7 @@ class Marginal:
             below = self.estimates.probs[:, order].cumsum(axis=1)
             found: Numbers = states[order][((below < level - 1e-9) | (below == 0)).sum(axis=1)]
             return found
-        return np.quantile(of_chain(self.flat_draws, self.estimates.chain).astype(float), level, axis=(1, 2))
+        return _quantile(of_chain(self.flat_draws, self.estimates.chain), level)
 
     def quantile(self, level: float) -> Any:
         if not self.is_numeric:

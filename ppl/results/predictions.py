@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from importlib import import_module
 from itertools import islice
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from ppl.results.marginal import Marginal
 from ppl.results.posterior import Posterior
 from ppl.results.summary import Table
 
+if TYPE_CHECKING:
+    from ppl.data.cases import Cases
+
 _MOST_ROWS, _MOST_COLUMNS = 20, 20
 
 
@@ -24,6 +29,9 @@ class Predictions:
 
     `rows` numbers the rows as their source does.
     """
+
+    # The model's compilations, the cases and the call, for saving.
+    origin: tuple[Any, Cases, Any]
 
     def __init__(
         self,
@@ -85,6 +93,10 @@ class Predictions:
         from ppl.results.frames import dataset
 
         return dataset(list(self._marginals.values()), rows=self.rows)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Whole, as `.ppl`, which `ppl.reopen` reads; or as `.json` or `.csv`."""
+        import_module("ppl.storage.files").save(self, path)
 
     def __repr__(self) -> str:
         how = f"{'exact, ' if self.exact else ''}by {self.method}"

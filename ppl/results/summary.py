@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby, product
+from itertools import groupby, product, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ppl.data.columns import objects
 from ppl.errors import Intractable, text_width, visible
+from ppl.garbage import without_collection
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 from ppl.results.arranging import element_names
 
 if TYPE_CHECKING:
     from ppl.results.marginal import Joint, Marginal
-    from ppl.results.posterior import Assignment, Posterior, Quantity
+    from ppl.results.posterior import Posterior, Quantity
 
 MOST_ROWS = 40
-_MOST_STATES = 12
+_MOST_STATES, _LIKELIEST = 12, 5
 _FORMS = {"sd": ".4g", "mcse": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 _LEVELS = {"5%": 0.05, "95%": 0.95}
 
@@ -39,8 +40,9 @@ class Summary:
         self.parts, self.footer = parts, footer
 
     @property
+    @without_collection()
     def rows(self) -> list[dict[str, Any]]:
-        return [row for marginal, addresses in self.parts for row in _rows(marginal, addresses)]
+        return [row for part in self.parts for row in Figures.of(*part).rows()]
 
     def __repr__(self) -> str:
         return self.show()
@@ -59,18 +61,31 @@ class Summary:
     def show(self, most_rows: int | None = MOST_ROWS) -> str:
         return "\n\n".join(filter(None, [self.tables(most_rows), visible("\n".join(self.footer))]))
 
+    @without_collection()
     def tables(self, most_rows: int | None) -> str:
         return "\n\n".join(show_table(*table) for table in self.cells(most_rows))
 
     def cells(self, most_rows: int | None) -> list[Table]:
-        lines: list[tuple[tuple[str, ...], list[str]]] = []
+        """Neighbours that have the same columns share a table."""
+        tables = []
         for marginal, addresses in self.parts:
-            addresses = np.arange(marginal.store.count(marginal.value.axes)) if addresses is None else addresses
-            shown = addresses if most_rows is None or len(addresses) <= most_rows else addresses[: most_rows // 2]
-            lines += [_cells(row) for row in _rows(marginal, shown)]
-            if len(shown) < len(addresses):
-                lines.append((lines[-1][0], [f"... and {len(addresses) - len(shown):,} more"]))
-        return [Table(header, [cells for _, cells in group]) for header, group in groupby(lines, lambda line: line[0])]
+            count = marginal.store.count(marginal.value.axes) if addresses is None else len(addresses)
+            if (shown := rows_shown(count, most_rows)) < count:
+                addresses = np.arange(shown) if addresses is None else addresses[:shown]
+            if count:
+                header, rows, _ = Figures.of(marginal, addresses).table()
+                tables.append(Table(header, [*rows, *more_rows(count - shown)]))
+        groups = groupby(tables, lambda table: table.header)
+        return [Table(header, [row for table in group for row in table.rows]) for header, group in groups]
+
+
+def rows_shown(count: int, most_rows: int | None) -> int:
+    return count if most_rows is None or count <= most_rows else most_rows // 2
+
+
+def more_rows(count: int) -> list[list[str]]:
+    """What stands in a table for the rows that were left out, if any were."""
+    return [[f"... and {count:,} more"]] * (count > 0)
 
 
 def summarise(posterior: Posterior, quantities: Sequence[Quantity]) -> Summary:
@@ -78,10 +93,9 @@ def summarise(posterior: Posterior, quantities: Sequence[Quantity]) -> Summary:
     store = posterior.answer.graph.store
     for quantity in quantities:
         hidden = store.hidden(quantity.node) if quantity.node else None
+        addresses = np.flatnonzero(hidden) if hidden is not None and hidden.any() and not hidden.all() else None
         try:
-            parts.append(
-                (posterior.marginal(quantity), np.flatnonzero(hidden) if hidden is not None and hidden.any() else None)
-            )
+            parts.append((posterior.marginal(quantity), addresses))
         except Intractable as refusal:
             notes.append(f"`{quantity.name}` is left out: {refusal.message}")
     return Summary(parts, [*notes, *footer(posterior)])
@@ -132,37 +146,55 @@ def selected(marginal: Marginal, addresses: Numbers | None) -> tuple[list[str], 
     return element_names(marginal.name, axes, store, addresses), part
 
 
-def _rows(marginal: Marginal, addresses: Numbers | None) -> Iterator[dict[str, Any]]:
-    names, part = selected(marginal, addresses)
-    if has_states(part) and (not part.is_numeric or len(part.states) <= _MOST_STATES):
-        states = part.states
-        columns = {"probs": [dict(zip(states, row)) for row in part.table[0].tolist()]}
-    else:
-        columns = {name: values.tolist() for name, values in statistics(part).items()}
-    columns |= {name: values.tolist() for name, values in checks(part).items()}
-    for name, *values in zip(names, *columns.values()):
-        yield {"name": name, **dict(zip(columns, values))}
+class Figures(NamedTuple):
+    """What is reported of some elements. `probs` has a column for each of `states`, and none if `columns` has means."""
+
+    names: list[str]
+    states: list[Any]
+    probs: Numbers
+    columns: dict[str, Numbers]
+
+    @staticmethod
+    def of(marginal: Marginal, addresses: Numbers | None, most_states: float = _MOST_STATES) -> Figures:
+        """A number with more than `most_states` values is told by its statistics."""
+        names, part = selected(marginal, addresses)
+        if has_states(part) and (not part.is_numeric or len(part.states) <= most_states):
+            return Figures(names, part.states, part.table[0], checks(part))
+        return Figures(names, [], np.zeros((len(names), 0)), statistics(part) | checks(part))
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        probs = {"probs": [dict(zip(self.states, row)) for row in self.probs.tolist()]} if self.states else {}
+        columns = {"name": self.names, **probs, **{name: values.tolist() for name, values in self.columns.items()}}
+        return (dict(zip(columns, row)) for row in zip(*columns.values()))
+
+    def long_columns(self) -> dict[str, Numbers]:
+        """With a row for each state of each element."""
+        own = {"state": np.tile(objects(self.states), len(self.names)), "probability": self.probs.ravel()}
+        names, repeats = objects(self.names), len(self.states) or 1
+        columns = {name: values.repeat(repeats) for name, values in self.columns.items()}
+        return {"name": names.repeat(repeats), **(own if self.states else {}), **columns}
+
+    def table(self) -> Table:
+        if len(self.states) > _MOST_STATES:
+            labels, order = list(map(show_label, self.states)), np.argsort(-self.probs, kind="stable")[:, :_LIKELIEST]
+            rows = zip(order.tolist(), np.take_along_axis(self.probs, order, 1).tolist())
+            listed = [", ".join(f"{labels[at]} {show_chance(chance)}" for at, chance in zip(*row)) for row in rows]
+            cells = [("most probable", listed)]
+        else:
+            chances = zip(self.states, self.probs.T.tolist())
+            cells = [(f" {show_label(state)}", list(map(show_chance, each))) for state, each in chances]
+        forms = [] if self.states else _forms(self.columns["mean"], self.columns["sd"])
+        for name, values in self.columns.items():
+            texts = map(format, values.tolist(), repeat(_FORMS[name]) if name in _FORMS else forms)
+            cells.append((name, ["-" if text == "nan" else text for text in texts]))
+        return Table(["", *(name for name, _ in cells)], list(zip(self.names, *(texts for _, texts in cells))))
 
 
-def _cells(row: dict[str, Any]) -> tuple[tuple[str, ...], list[str]]:
-    cells = {}
-    probs = row.get("probs", {})
-    if len(probs) > _MOST_STATES:
-        likeliest = sorted(probs, key=probs.__getitem__, reverse=True)[:5]
-        cells["most probable"] = ", ".join(f"{show_label(state)} {show_chance(probs[state])}" for state in likeliest)
-    else:
-        cells |= {f" {show_label(state)}": show_chance(chance) for state, chance in probs.items()}
-    for column, value in row.items():
-        if column not in ("name", "probs"):
-            form = _FORMS.get(column, f".{_digits(row)}g")
-            cells[column] = "-" if math.isnan(value) else format(value, form)
-    return ("", *cells), [row["name"], *cells.values()]
-
-
-def _digits(row: dict[str, Any]) -> int:
-    """Enough to show a mean that is large beside its spread."""
-    mean, sd = abs(row.get("mean", 0)), row.get("sd", 0)
-    return max(4, min(15, 3 + int(math.log10(mean / sd)))) if 0 < sd < mean < math.inf else 4
+def _forms(mean: Numbers, sd: Numbers) -> list[str]:
+    """With enough digits to show a mean that is large beside its spread."""
+    with np.errstate(all="ignore"):
+        extra = np.where((sd > 0) & np.isfinite(mean), np.log10(np.abs(mean) / sd), 0)
+    return [f".{digits}g" for digits in np.clip(3 + extra, 4, 15).astype(int).tolist()]
 
 
 def show_chance(chance: float) -> str:
@@ -171,20 +203,21 @@ def show_chance(chance: float) -> str:
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """The first `left` columns are text. A row of one cell spans the table."""
-    lines = [[cell if cell.isprintable() else visible(cell) for cell in row] for row in [header, *rows]]
-    widths = [max(map(_width, column)) for column in zip(*(row for row in lines if len(row) == len(header)))]
-
-    def line(row: Sequence[str]) -> str:
-        gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths))
-        return "  ".join(
-            cell + gap if at < left else gap + cell for at, (cell, gap) in enumerate(zip(row, gaps))
-        ).rstrip()
-
-    return "\n".join(map(line, lines if any(header) else lines[1:]))
+    lines = [header, *rows]
+    columns = zip(*(row for row in lines if len(row) == len(header)))
+    padded = map("  ".join, zip(*(_padded(cells, at < left) for at, cells in enumerate(columns))))
+    texts = [(next(padded) if len(row) == len(header) else visible(row[0])).rstrip() for row in lines]
+    return "\n".join(texts if any(header) else texts[1:])
 
 
-def _width(cell: str) -> int:
-    return len(cell) if cell.isascii() else text_width(cell)
+def _padded(cells: Sequence[str], is_text: bool) -> Iterator[str]:
+    pad, whole = str.ljust if is_text else str.rjust, "".join(cells)
+    if whole.isascii() and whole.isprintable():
+        return map(pad, cells, repeat(max(map(len, cells))))
+    shown = list(map(visible, cells))
+    widths = [len(cell) if cell.isascii() else text_width(cell) for cell in shown]
+    widest = max(widths)
+    return (pad(cell, widest - width + len(cell)) for cell, width in zip(shown, widths))
 
 
 def show_joint(joint: Joint, most_rows: int | None = 4 * MOST_ROWS) -> str:
@@ -194,23 +227,4 @@ def show_joint(joint: Joint, most_rows: int | None = 4 * MOST_ROWS) -> str:
 def joint_table(joint: Joint, most_rows: int | None = 4 * MOST_ROWS) -> Table:
     cases = zip(product(*joint.states), joint.probs.ravel()[:most_rows].tolist())
     rows = [[*map(show_label, case), show_chance(chance)] for case, chance in cases]
-    more = [[f"... and {joint.probs.size - len(rows):,} more"]] * (joint.probs.size > len(rows))
-    return Table([*joint.names, "probability"], rows + more, left=len(joint.names))
-
-
-def show_assignment(best: Assignment, most_rows: int | None = MOST_ROWS) -> str:
-    table, verdict = assignment_table(best, most_rows)
-    return f"{show_table(*table)}\n\n{verdict}".lstrip()
-
-
-def assignment_table(best: Assignment, most_rows: int | None = MOST_ROWS) -> tuple[Table, str]:
-    rows = []
-    for node, addresses, values in best.chosen():
-        shown = addresses if most_rows is None or len(addresses) <= most_rows else addresses[: most_rows // 2]
-        rows += [
-            [name, show_label(value)]
-            for name, value in zip(element_names(node.name, node.axes, best.graph.store, shown), values.tolist())
-        ]
-        rows += [[f"... and {len(addresses) - len(shown):,} more"]] * (len(shown) < len(addresses))
-    verdict = f"{'exact' if best.exact else 'not proven best'}, by {best.method}; log joint {best.log_joint:.6g}"
-    return Table(["", ""], rows, left=2), verdict
+    return Table([*joint.names, "probability"], rows + more_rows(joint.probs.size - len(rows)), left=len(joint.names))

@@ -54,7 +54,7 @@ def answer_document(posterior: Posterior) -> Document:
         "sampled": is_sampled,
         "modes": answer.modes and {**vars(answer.modes), "stability": list(answer.modes.stability.items())},
         "sample_stats": {name: np.asarray(values) for name, values in answer.sample_stats.items()},
-        "estimates": [_estimates_document(name, estimates) for name, estimates in found.items()],
+        "estimates": [estimates_document(name, estimates) for name, estimates in found.items()],
         "draws": [{"name": name, "draws": values} for name, values in draws.items() if values is not None],
     }
 
@@ -84,7 +84,7 @@ def _joint_draws(answer: Answer, own: dict[Variable, Estimates]) -> dict[str, Nu
     return found
 
 
-def _estimates_document(name: str, estimates: Estimates) -> Document:
+def estimates_document(name: str, estimates: Estimates) -> Document:
     is_tallied = isinstance(estimates, LabelDraws)
     return {
         "name": name,
@@ -98,6 +98,31 @@ def _estimates_document(name: str, estimates: Estimates) -> Document:
         "normal": estimates.is_normal,
         "drawn_later": estimates.make_draws is not None,
     }
+
+
+def estimates_from(saved: Document, make_draws: Callable[[], Numbers], chain: int | None) -> Estimates:
+    if saved["tallied"]:
+        return LabelDraws(saved["name"], saved["draws"], saved["values"], chain)
+    moments = saved["moments"] and (saved["moments"][0], saved["moments"][1])
+    diagnostics = saved["diagnostics"] and Diagnostics(**saved["diagnostics"])
+    return Estimates(
+        *(saved["probs"], saved["values"], moments, saved["draws"], diagnostics, saved["excuse"]),
+        make_draws=make_draws if saved["drawn_later"] else None,
+        is_normal=saved["normal"],
+        chain=chain,
+    )
+
+
+def check_length(saved: Document, count: int) -> None:
+    """Of an estimate's arrays, against what they are of, which is known only once the model is bound."""
+    arrays = [
+        saved.get("probs"),
+        saved.get("draws"),
+        *(saved.get("moments") or ()),
+        *(saved.get("diagnostics") or {}).values(),
+    ]
+    if any(array is not None and len(array) != count for array in arrays):
+        raise ValueError(f"the numbers of `{saved['name']}` do not fit the model")
 
 
 class SavedAnswer(Answer):
@@ -120,20 +145,12 @@ class SavedAnswer(Answer):
         self._chain = self.modes.reported if self.modes and has_chains else None
 
     def expect(self, quantities: Sequence[Quantity]) -> None:
-        """Check the saved arrays against what they are of, which is known only once the model is bound."""
         store, nodes = self.graph.store, [Quantity.of(node) for node in self.graph.program.nodes]
         self._scalars = [each for each in quantities if not each.value.axes and each.name in self._saved]
         for quantity in (*quantities, *nodes):
-            saved = self._saved.get(quantity.name, {})
-            arrays = [
-                saved.get("probs"),
-                saved.get("draws"),
-                self._draws.get(quantity.name),
-                *(saved.get("moments") or ()),
-            ]
-            arrays += (saved.get("diagnostics") or {}).values()
-            if any(array is not None and len(array) != store.count(quantity.value.axes) for array in arrays):
-                raise ValueError(f"the numbers of `{quantity.name}` do not fit the model")
+            name = quantity.name
+            for saved in (self._saved.get(name, {}), {"name": name, "draws": self._draws.get(name)}):
+                check_length(saved, store.count(quantity.value.axes))
 
     def estimate(self, quantity: Quantity) -> Estimates:
         store, value, term = self.graph.store, quantity.value, quantity.value.term
@@ -147,8 +164,6 @@ class SavedAnswer(Answer):
 
     def _restored(self, quantity: Quantity) -> Estimates:
         saved = self._saved[quantity.name]
-        if saved["tallied"]:
-            return LabelDraws(quantity.name, saved["draws"], saved["values"], self._chain)
 
         def later() -> Numbers:
             if self._is_sampled and quantity.node and quantity.name not in self._draws:
@@ -156,14 +171,7 @@ class SavedAnswer(Answer):
             found = self._source.estimate(quantity)
             return np.asarray(found.make_draws() if found.make_draws else found.draws)
 
-        moments = saved["moments"] and (saved["moments"][0], saved["moments"][1])
-        diagnostics = saved["diagnostics"] and Diagnostics(**saved["diagnostics"])
-        return Estimates(
-            *(saved["probs"], saved["values"], moments, saved["draws"], diagnostics, saved["excuse"]),
-            make_draws=later if saved["drawn_later"] else None,
-            is_normal=saved["normal"],
-            chain=self._chain,
-        )
+        return estimates_from(saved, later, self._chain)
 
     def _worked_out(self, quantity: Quantity) -> Estimates:
         if not (self._is_sampled or self._draws):

@@ -17,7 +17,7 @@ from ppl.data.entries import Entry, Level, entry_of
 from ppl.data.parts import Part
 from ppl.data.sources import Overrides
 from ppl.data.store import Store
-from ppl.errors import DataError
+from ppl.errors import DataError, Error
 from ppl.ir.arrays import Axis
 from ppl.ir.operations import Numbers
 from ppl.questions.asking import Call, Question
@@ -49,6 +49,15 @@ def call_from(document: Document) -> Call:
     )
     data = [data_from(document), elements, Overrides(overrides)]
     return Call(data, do, likelihood, document["method"], document["seed"], options=document["options"])
+
+
+def require_same_evidence(asked: Question, reopened: Question) -> None:
+    """A file that would reopen as another question is never written."""
+    store, again = asked.graph.store, reopened.graph.store
+    for array in {*store.observed, *store.labelled, *again.observed}:
+        mine, theirs = store.values(array), again.values(array)
+        if mine.shape != theirs.shape or not np.allclose(mine, theirs, 1e-12, 0, equal_nan=True):
+            raise Error(f"the evidence on `{array.name}` has changed since the result was found", help="ask again")
 
 
 def data_document(store: Store, stated: Iterable[str] = ()) -> Document:
@@ -135,13 +144,13 @@ def _entry_document(entry: Entry) -> Document:
     levels = [
         {
             "counts": level.counts,
-            "keys": None if level.keys is None else _cells_document(level.keys),
+            "keys": None if level.keys is None else cells_document(level.keys),
             "optional": level.keys_are_optional,
             "index": level.index_name,
         }
         for level in entry.nesting
     ]
-    cells = _cells_document(entry.cells)
+    cells = cells_document(entry.cells)
     return {"name": entry.name, "cells": cells, "shape": entry.shape, "levels": levels, "table": entry.table}
 
 
@@ -149,7 +158,7 @@ def _entry(document: Document) -> Entry:
     levels = tuple(
         Level(
             each["counts"],
-            None if each["keys"] is None else _cells(each["keys"]),
+            None if each["keys"] is None else cells_from(each["keys"]),
             None,
             each["optional"],
             each["index"],
@@ -157,10 +166,10 @@ def _entry(document: Document) -> Entry:
         for each in document["levels"]
     )
     shape = None if document["shape"] is None else tuple(document["shape"])
-    return Entry(document["name"], _cells(document["cells"]), shape, levels, document["table"])
+    return Entry(document["name"], cells_from(document["cells"]), shape, levels, document["table"])
 
 
-def _cells_document(cells: Numbers) -> Any:
+def cells_document(cells: Numbers) -> Any:
     if cells.dtype.kind not in "OU":
         return cells
     distinct, codes = coded(cells)
@@ -168,7 +177,7 @@ def _cells_document(cells: Numbers) -> Any:
     return {"labels": labels, "codes": codes}
 
 
-def _cells(document: Any) -> Numbers:
+def cells_from(document: Any) -> Numbers:
     if isinstance(document, np.ndarray):
         return document
     return expanded(Coded.of(objects(document["labels"]), document["codes"]))

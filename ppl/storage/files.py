@@ -8,11 +8,13 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from ppl.data.files import extension
 from ppl.errors import DataError, Error, within_limits
 from ppl.results.export import arviz_module
 from ppl.results.posterior import Posterior
 from ppl.saving import write_whole
-from ppl.storage import reports
+from ppl.storage.rendering import rendered
+from ppl.storage.reports import report_of
 
 WHOLE, NETCDF = ".ppl", ".nc"
 SUFFIXES = (WHOLE, ".json", ".csv", ".txt", NETCDF)
@@ -26,7 +28,7 @@ def _as_path(path: object) -> Path:
 
 @within_limits
 def save(result: Any, path: str | os.PathLike[str]) -> None:
-    """`result` is a posterior, an assignment, a fit, or a dict from queries to their replies."""
+    """`result` is a posterior, an assignment, predictions, a fit, or a dict from queries to their replies."""
     file = _as_path(path)
     suffix = file.suffix.lower()
     if suffix not in SUFFIXES:
@@ -40,7 +42,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     elif suffix == NETCDF:
         _write_netcdf(file, result)
     else:
-        write_whole(file, reports.rendered(reports.report_of(result), suffix))
+        write_whole(file, rendered(report_of(result), suffix))
 
 
 def _write_netcdf(path: Path, posterior: Any) -> None:
@@ -59,11 +61,14 @@ def _write_netcdf(path: Path, posterior: Any) -> None:
 
 @within_limits
 def reopen(path: str | os.PathLike[str]) -> Any:
-    """What was saved in a `.ppl` file: a posterior, an assignment, a fit, or a dict from queries to their replies."""
+    """What was saved in a `.ppl` file, or in a `.topics` one."""
     from ppl.storage.archive import read_archive
     from ppl.storage.results import result_from
 
-    file = _as_path(path)
+    if extension(file := _as_path(path)) == ".topics":
+        from ppl.topics import load
+
+        return load(file)
     try:
         return result_from(read_archive(file), str(path))
     except zipfile.BadZipFile:

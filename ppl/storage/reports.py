@@ -1,94 +1,47 @@
-"""Each result as text, JSON or CSV."""
+"""What each kind of result holds as text, as JSON and as CSV."""
 
 from __future__ import annotations
 
-import csv
-import io
 import json
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, product
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ppl.compiler.program import Variable
-from ppl.data.derived import Batch
 from ppl.errors import Error
+from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 from ppl.questions.queries import Reply
-from ppl.questions.simulation import Tabled, as_batch, simulated
 from ppl.results.arranging import as_written, element_names
-from ppl.results.cases import labelled, random_variables, stored_values
+from ppl.results.assignment import Assignment
 from ppl.results.marginal import Joint, Marginal
-from ppl.results.posterior import Assignment, Posterior
-from ppl.results.summary import Summary, footer, show_assignment, show_chance, show_joint
-from ppl.saving import guarded
+from ppl.results.posterior import Posterior
+from ppl.results.predictions import Predictions
+from ppl.results.summary import Figures, footer, show_chance, show_joint
+from ppl.storage.rendering import Columns, Result, Row, as_csv, height, records
 
 if TYPE_CHECKING:
     from ppl.learning.result import Fit
-
-Row = dict[str, Any]
-_BYTES_AT_ONCE, _NUMBER_BYTES = 1 << 23, 24
-# UTF-8 never has this byte.
-_PADDING = b"\xff"
+    from ppl.topics import Topics
 
 
-class Result(Protocol):
-    def text(self, most_rows: int | None) -> str: ...
-    def facts(self) -> Any: ...
-    def rows(self) -> Iterable[Row]: ...
-
-
-def report_of(result: Posterior | Assignment | Fit | dict[str, Reply]) -> Result:
+def report_of(result: Posterior | Assignment | Predictions | Fit | Topics | dict[str, Reply]) -> Result:
     if isinstance(result, Posterior):
         return Marginals(result)
     if isinstance(result, Assignment):
         return Best(result)
-    return Replies(result) if isinstance(result, dict) else Estimated(result)
+    if isinstance(result, Predictions):
+        return Predicted(result)
+    if isinstance(result, dict):
+        return Replies(result)
+    from ppl.learning.result import Fit
 
+    if isinstance(result, Fit):
+        return Estimated(result)
+    from ppl.storage.topic_reports import Words
 
-def rendered(result: Result | Cases, suffix: str, most_rows: int | None = None) -> Iterable[str]:
-    """As the suffix of a file asks, and otherwise as text."""
-    pieces: Iterable[str]
-    if suffix == ".json":
-        pieces = [json.dumps(_plain(result.facts()), ensure_ascii=False)]
-    elif isinstance(result, Cases):
-        pieces = result.blocks()
-    else:
-        pieces = [as_csv(result.rows()) if suffix == ".csv" else result.text(most_rows)]
-    return chain(pieces, "\n")
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biU":
-        return value.tolist()
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return guarded(value)
-    return str(value).lower() if isinstance(value, bool) else _plain(value)
-
-
-def _lines(rows: Iterable[Iterable[Any]]) -> str:
-    stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
-    return stream.getvalue().removesuffix("\n")
-
-
-def as_csv(rows: Iterable[Row]) -> str:
-    listed = list(rows)
-    header = list(dict.fromkeys(key for row in listed for key in row))
-    return _lines([header, *(map(row.get, header) for row in listed)])
+    return Words(result)
 
 
 def _about(posterior: Posterior) -> Row:
@@ -116,15 +69,8 @@ def _marginal_facts(marginal: Marginal) -> Row:
     return {name: getattr(marginal, name) for name in names}
 
 
-def _long_rows(summary: Summary) -> Iterator[Row]:
-    """A row for each state of a discrete element."""
-    for row in summary.rows:
-        probs = row.pop("probs", None)
-        yield from (
-            ({"name": row["name"], "state": state, "probability": chance, **row} for state, chance in probs.items())
-            if probs
-            else [row]
-        )
+def _long_columns(posterior: Posterior) -> Iterator[Columns]:
+    return (Figures.of(*part).long_columns() for part in posterior.summary().parts)
 
 
 class Plain(NamedTuple):
@@ -137,7 +83,7 @@ class Plain(NamedTuple):
     def facts(self) -> Any:
         return self.content
 
-    def rows(self) -> Iterable[Row]:
+    def blocks(self) -> Iterable[Columns]:
         raise Error("this result is not a table", help="write it to a .json or .txt file")
 
 
@@ -151,8 +97,8 @@ class Marginals(NamedTuple):
         found = {marginal.name: _marginal_facts(marginal) for marginal, _ in self.posterior.summary().parts}
         return {**_about(self.posterior), "marginals": found}
 
-    def rows(self) -> Iterable[Row]:
-        return _long_rows(self.posterior.summary())
+    def blocks(self) -> Iterable[Columns]:
+        return _long_columns(self.posterior)
 
 
 def _event(posterior: Posterior) -> Marginal:
@@ -209,32 +155,29 @@ class Replies(NamedTuple):
             ]
         }
 
-    def rows(self) -> Iterable[Row]:
+    def blocks(self) -> Iterable[Columns]:
         for query, (value, posterior) in self.replies.items():
             if isinstance(value, Joint):
-                cases = zip(product(*value.states), value.probs.ravel().tolist())
-                rows: Iterable[Row] = (
-                    {"state": json.dumps(case, ensure_ascii=False), "probability": chance} for case, chance in cases
-                )
+                cases = [json.dumps(case, ensure_ascii=False) for case in product(*value.states)]
+                blocks: Iterable[Columns] = [{"state": cases, "probability": value.probs.ravel()}]
             else:
-                rows = [{"probability": value}] if isinstance(value, float) else _long_rows(posterior.summary())
-            yield from ({"query": query, **row} for row in rows)
+                blocks = [{"probability": [value]}] if isinstance(value, float) else _long_columns(posterior)
+            yield from ({"query": [query] * height(block), **block} for block in blocks)
 
 
 class Best(NamedTuple):
     best: Assignment
 
     def text(self, most_rows: int | None) -> str:
-        return show_assignment(self.best, most_rows)
+        return self.best.show(most_rows)
 
     def facts(self) -> Any:
         best = self.best
         return {"method": best.method, "exact": best.exact, "log_joint": best.log_joint, "values": dict(best)}
 
-    def rows(self) -> Iterable[Row]:
+    def blocks(self) -> Iterable[Columns]:
         for node, addresses, values in self.best.chosen():
-            names = element_names(node.name, node.axes, self.best.graph.store, addresses)
-            yield from ({"name": name, "value": value} for name, value in zip(names, values.tolist()))
+            yield {"name": element_names(node.name, node.axes, self.best.graph.store, addresses), "value": values}
 
 
 class Estimated(NamedTuple):
@@ -247,48 +190,38 @@ class Estimated(NamedTuple):
         names = ("method", "exact", "converged", "log_likelihood", "iterations", "notes", "params", "trace")
         return {name: getattr(self.fit, name) for name in names}
 
-    def rows(self) -> Iterable[Row]:
-        return ({"name": name, "value": value} for name, value in self.fit.elements())
+    def blocks(self) -> Iterable[Columns]:
+        return [dict(zip(("name", "value"), zip(*self.fit.elements())))]
 
 
-class Cases(NamedTuple):
-    cases: Batch | Tabled
-    # By default, every random one.
-    variables: list[Variable] | None = None
+class Predicted(NamedTuple):
+    predictions: Predictions
+    has_evidence: bool = False
 
-    def blocks(self) -> Iterator[str]:
-        """The CSV, some rows at a time."""
-        batch = as_batch(self.cases)
-        store, names, columns = batch.store, [], list[tuple[Numbers, Numbers | None]]()
-        for variable in self.variables or random_variables(store.program):
-            values, domain = stored_values(batch, variable), variable.value.domain
-            names += element_names(variable.name, variable.axes, store, np.arange(len(values)))
-            if domain and len(values):
-                columns.append((values, _padded([_lines([[member]]) for member in store.members(domain)])))
-            elif len(values):
-                columns.append((as_written(values, variable.value, store), None))
-        width = sum(len(values) * (_NUMBER_BYTES if labels is None else labels.shape[1]) for values, labels in columns)
-        # A row of one empty cell would read as a blank line.
-        gap, step = '""' * (len(names) == 1), _BYTES_AT_ONCE // (width + 1) + 1
-        yield _lines([names])
-        for first in range(0, batch.size if names else 0, step):
-            rows = np.hstack([_cells(values[:, first : first + step].T, labels, gap) for values, labels in columns])
-            rows[:, 0] = ord("\n")
-            yield rows.tobytes().translate(None, _PADDING).decode(errors="surrogatepass")
+    def _columns(self) -> Columns:
+        from ppl.results.frames import unused
+
+        found, count, columns = self.predictions, len(self.predictions), dict[str, Numbers]()
+        for marginal in map(found.__getitem__, found.targets):
+            store, axes, probs = marginal.store, marginal.value.axes[1:], marginal.estimates.probs
+            for at, name in enumerate(element_names(marginal.name, axes, store, np.arange(store.count(axes)))):
+                if probs is None:
+                    for part, values in zip(("mean", "sd"), marginal.flat_moments):
+                        columns[f"{part}({name})"] = values.reshape(count, -1)[:, at]
+                    continue
+                own = probs.reshape(count, -1, probs.shape[1])[:, at]
+                columns[name] = as_written(marginal.table[1][own.argmax(axis=1)], marginal.value, store)
+                columns |= {f"P({name} = {show_label(state)})": each for state, each in zip(marginal.states, own.T)}
+        if self.has_evidence or not found.targets:
+            columns[unused("log_evidence", columns)] = found.log_evidence
+        return {unused("row", columns): found.rows, **columns}
+
+    def text(self, most_rows: int | None) -> str:
+        return "".join(as_csv(self.blocks()))
 
     def facts(self) -> Any:
-        return labelled(as_batch(self.cases), self.variables) if self.variables else simulated(self.cases)
+        found, rows = self.predictions, records(self._columns())
+        return {"method": found.method, "exact": found.exact, "converged": found.converged, "rows": rows}
 
-
-def _padded(texts: list[str]) -> Numbers:
-    """A row of bytes for each, after a comma."""
-    cells = [f",{text}".encode(errors="surrogatepass") for text in texts]
-    width = max(map(len, cells))
-    return np.frombuffer(b"".join([cell.ljust(width, _PADDING) for cell in cells]), np.uint8).reshape(-1, width)
-
-
-def _cells(values: Numbers, labels: Numbers | None, gap: str) -> Numbers:
-    """A row of bytes for each row of `values`, which are positions among `labels` if there are any."""
-    if labels is None:
-        return _padded([",".join([str(x) if math.isfinite(x) else gap for x in row]) for row in values.tolist()])
-    return labels.take(values.astype(np.intp), axis=0).reshape(len(values), -1)
+    def blocks(self) -> Iterable[Columns]:
+        return [self._columns()]

@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
-import numpy as np
-
 import ppl
 from ppl.compiler.program import Variable
 from ppl.data.derived import derive_fixed
@@ -23,33 +21,50 @@ from ppl.learning.result import Fit, Fitted
 from ppl.model import Model, parse
 from ppl.questions import queries
 from ppl.questions.asking import Call, Compilations, Question
-from ppl.results.posterior import Assignment, Posterior, Quantity
+from ppl.results.assignment import Assignment
+from ppl.results.posterior import Posterior, Quantity
+from ppl.results.predictions import Predictions
 from ppl.storage.answers import SavedAnswer, answer_document
-from ppl.storage.evidence import Document, call_document, call_from, data_document, data_from
+from ppl.storage.evidence import Document, call_document, call_from, data_document, data_from, require_same_evidence
+from ppl.storage.predictions import predictions_document, predictions_from
 from ppl.syntax.parser import parse_query
 from ppl.syntax.printer import print_model
 
-Result = Posterior | Assignment | Fit | Mapping[str, queries.Reply]
+Result = Posterior | Assignment | Predictions | Fit | Mapping[str, queries.Reply]
 
 
 def document_of(result: Result) -> Document:
     """The keys of replies are their queries."""
     if isinstance(result, Fit):
-        kind, compilations, body = "fit", result.fitted.job.compilations, _fit_document(result)
+        kind, body = "fit", _fit_document(result)
     elif isinstance(result, Assignment):
-        kind, compilations, body = "assignment", question_of(result).compilations, _assignment_document(result)
+        kind, body = "assignment", _assignment_document(result)
     elif isinstance(result, Posterior):
-        kind, compilations, body = "posterior", question_of(result).compilations, _posterior_document(result)
+        kind, body = "posterior", _posterior_document(result)
+    elif isinstance(result, Predictions):
+        kind, body = "predictions", predictions_document(result)
     else:
-        kind, compilations = "replies", question_of(next(iter(result.values())).posterior).compilations
-        body = _replies_document(result)
-    return {"written_by": ppl.__version__, "kind": kind, "model": print_model(compilations.statements), **body}
+        kind, body = "replies", _replies_document(result)
+    text = print_model(compilations_of(result).statements)
+    return {"written_by": ppl.__version__, "kind": kind, "model": text, **body}
+
+
+def compilations_of(result: Result) -> Compilations:
+    if isinstance(result, Fit):
+        return result.fitted.job.compilations
+    if isinstance(result, Predictions):
+        compilations: Compilations = result.origin[0]
+        return compilations
+    one = result if isinstance(result, Posterior | Assignment) else next(iter(result.values())).posterior
+    return question_of(one).compilations
 
 
 def result_from(document: Document, name: str) -> Result:
     model, kind = parse(document["model"], f"<the model in {name}>"), document["kind"]
     if kind == "replies":
         return SavedReplies(model.compilations, document)
+    if kind == "predictions":
+        return predictions_from(model.compilations, document)
     if kind == "fit":
         return _fit(model, document)
     question = Question(model.compilations, call_from(document["call"]))
@@ -66,14 +81,9 @@ def question_of(result: Posterior | Assignment) -> Question:
 
 
 def _checked_call(question: Question) -> Document:
-    """A file that would reopen as another question is never written."""
-    document, store = call_document(question), question.graph.store
+    document = call_document(question)
     call = replace(call_from(document), conditions=question.call.conditions)
-    again = Question(question.compilations, call, may_be_impossible=True).graph.store
-    for array in {*store.observed, *store.labelled, *again.observed}:
-        mine, theirs = store.values(array), again.values(array)
-        if mine.shape != theirs.shape or not np.allclose(mine, theirs, 1e-12, 0, equal_nan=True):
-            raise Error(f"the evidence on `{array.name}` has changed since the result was found", help="ask again")
+    require_same_evidence(question, Question(question.compilations, call, may_be_impossible=True))
     return document
 
 

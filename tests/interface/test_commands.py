@@ -12,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from ppl.backends.registry import method_names, option_names
+from ppl.cli.inputs import call_of
 from ppl.cli.main import main
+from ppl.cli.parsers import options_of
 
 FINITE = ["burglary", "casino", "ising", "sprinkler", "xor"]
 FINITE += ["asia", "boltzmann", "cell_signalling", "go_territory", "phylogeny", "potts"]
@@ -177,7 +180,7 @@ def test_a_short_run_warns_on_standard_error(capsys):
         ("run xor --set X", "error: `--set` takes NAME=VALUE, not `X`\n"),
         ("run xor -q P(X) -t Y", "error: give either queries or targets, not both\n"),
         ("models xro", "error: there is no library model `xro`\nhelp: did you mean `xor`?\n"),
-        ("explain xor --out a.csv", "error: this result is not a table\nhelp: write it to a .json or .txt file\n"),
+        ("explain xor --out a.csv", "error: `--out` cannot write a .csv file\nhelp: end its name in .json or .txt\n"),
         ("run absent.pgm", "error: cannot read absent.pgm: No such file or directory\n"),
         ("run xor --out .", "error: cannot write .: Is a directory\n"),
         ("check xor --set x=1", "error: the data has `x`, which names nothing in the model\nhelp: did you mean `X`?\n"),
@@ -264,3 +267,22 @@ def test_a_reader_that_leaves_costs_no_picture(ppl, monkeypatch):
     monkeypatch.setattr("ppl.cli.output.write", leave)
     ppl("run", "sprinkler", "--plot", "lawn.dot", "--plot-kind", "network")
     assert "Sprinkler" in Path("lawn.dot").read_text()
+
+
+@pytest.mark.parametrize("verb", ["run", "explain", "simulate", "predict", "forecast", "draw", "topics"])
+def test_every_option_of_a_method_reaches_it(verb):
+    names = {"seed", "threads", *(name for method in method_names() for name in option_names(method))}
+    for name in names - {"filtered", "steps", "proposals", "scan", "block", "checks", "metric"}:
+        call = call_of(options_of([verb, "xor", f"--{name.replace('_', '-')}", "3"]))
+        assert {**vars(call), **call.options}[name] in (3, "3", ["3"])
+
+
+def test_soft_evidence_a_seed_for_map_and_a_start_for_markov(ppl):
+    Path("m.pgm").write_text("node A ~ Bernoulli(0.3)")
+    assert "= 0.6316" in ppl("run", "m.pgm", "-q", "P(A = true)", "--likelihood", "A=[0.2,0.8]")
+    assert "true" in ppl("map", "m.pgm", "--likelihood", "A=[0.2,0.8]", "--seed", "1", "--threads", "1")
+    assert ppl("markov", "casino", "--start", "loaded", "--step", "1", "--json")["step 1"] == [0.1, 0.9]
+
+
+def test_a_fit_is_not_started_if_it_cannot_be_saved(ppl):
+    assert "there is no folder" in ppl("fit", "casino", "--out", "nowhere/fitted.pgm", status=1)

@@ -128,3 +128,9 @@ def test_a_short_run_comes_with_its_verdict():
     with pytest.raises(ppl.NotConverged) as caught:
         MEANS.query("P(a[Oslo] > -2)", CITIES, method="gibbs", seed=0, draws=10)
     assert caught.value.posterior.method == "gibbs"
+
+
+def test_quantiles_of_draws_are_numpys():
+    found = ppl.parse("node x[3] ~ Gamma(2, 1)").infer(seed=0, chains=3, draws=33)["x"]
+    for level in (0, 0.05, 0.5, 0.777, 1):
+        np.testing.assert_allclose(found.quantile(level), np.quantile(found.draws, level, axis=(0, 1)), rtol=1e-14)

@@ -12,6 +12,7 @@ import pytest
 
 import ppl
 from ppl.cli.main import main
+from ppl.storage import rendering
 
 FIRST_VERSION = Path(__file__).with_name("version1.ppl")
 TOWNS = ppl.parse("""
@@ -288,3 +289,41 @@ def test_a_saved_result_goes_to_arviz(command, sampled):
     assert np.array_equal(arviz.from_netcdf("draws.nc").posterior["m"], sampled["m"].draws)
     TOWNS.infer(PEOPLE).save("towns.nc")
     assert sorted(arviz.from_netcdf("towns.nc").posterior["towns"].values) == sorted(ODD)
+
+
+def test_predictions_reopen_without_their_files(again, tmp_path):
+    model = ppl.parse("""
+    data chance; data noise
+    node kind ~ Bernoulli(chance)
+    node height ~ Normal(2 * kind, noise)
+    """)
+    cases, shared = tmp_path / "cases.csv", tmp_path / "shared.json"
+    cases.write_text("patient;height;noise\nsecret;0,5;1\n\nsecret;3,5;2\nsecret;;1\n")
+    shared.write_text('{"chance": 0.25}')
+    found = again(model.predict(cases, ["kind", "height"], data=shared))
+    cases.unlink(), shared.unlink()
+    expected = [1 / (1 + 3 * np.exp(1)), 1 / (1 + 3 * np.exp(-1.25)), 0.25]
+    np.testing.assert_allclose(found["kind"].mean, expected)
+    assert found.rows.tolist() == [2, 4, 5] and found.most_probable("kind").tolist() == [False, True, False]
+    assert found[1]["kind"].mean == pytest.approx(expected[1]) and found.log_evidence[2] == pytest.approx(0)
+    assert b"secret" not in zipfile.ZipFile(tmp_path / "result.ppl").read("result.json")
+    assert again(found).to_pandas().equals(found.to_pandas())
+
+
+def test_saved_predictions_show_as_they_ran(command):
+    Path("cases.csv").write_text("Grass,Sprinkler\nwet,\ndry,true\n")
+    words = "predict", "sprinkler", "cases.csv", "--do", "Cloudy=true", "--likelihood", "Rain=[1,3]"
+    command(*words, "--out", "cases.ppl")
+    for form in ((), ("--json", "--log-evidence")):
+        assert command("show", "cases.ppl", *form) == command(*words, *form)
+    assert "node Rain" in command("show", "cases.ppl", "--model")
+    assert "no posterior" in command("show", "cases.ppl", "-t", "Rain", status=1)
+
+
+def test_csv_is_read_back_whatever_the_blocks(monkeypatch):
+    monkeypatch.setattr(rendering, "_CELLS_AT_ONCE", 1)
+    texts = ["a,b", 'q"r', "l\rm", "l\nm", "plain"]
+    blocks = [{"text": texts, "x": np.array([0.1, np.nan, -np.inf, 1e-300, 2])}, {"x": []}, {"y": [True, 1, None]}]
+    rows = list(csv.reader(io.StringIO("".join(rendering.as_csv(blocks)), newline="")))
+    first = [[text, x, ""] for text, x in zip(texts, ["0.1", "", "", "1e-300", "2.0"])]
+    assert rows == [["text", "x", "y"], *first, ["", "", "true"], ["", "", "1"], ["", "", ""]]

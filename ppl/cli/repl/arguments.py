@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import ppl
-from ppl.cli.inputs import add_reading_options
+from ppl.cli.arguments import add_reading
 from ppl.cli.repl.session import Attached
 from ppl.ir import tree
 from ppl.ir.labels import show_label
@@ -44,7 +44,7 @@ def files_in(text: str) -> tuple[Attached, ...]:
     """Paths, and then the command line's options for reading them."""
     parser = _Parser(add_help=False)
     parser.add_argument("paths", nargs="+", metavar="FILE")
-    add_reading_options(parser)
+    add_reading(parser)
     options = parser.parse_intermixed_args([text] if os.path.isfile(os.path.expanduser(text)) else words(text))
     return tuple(Attached(Path(os.path.expanduser(path)), options) for path in options.paths)
 

@@ -12,7 +12,6 @@ from itertools import chain
 import numpy as np
 
 import ppl
-from ppl.cli import output
 from ppl.cli.repl import charts, evidence, screen
 from ppl.cli.repl.arguments import files_in, items_in, options_in, path_in
 from ppl.cli.repl.draft import Draft, entries_of, subject
@@ -28,6 +27,7 @@ from ppl.results.arranging import as_written, element_names
 from ppl.results.cases import random_variables, stored_values
 from ppl.results.summary import MOST_ROWS, footer, show_table
 from ppl.saving import write_whole
+from ppl.storage.rendering import Cases, rendered
 from ppl.structure.graph import Graph
 from ppl.syntax.parser import parse_query
 from ppl.syntax.printer import print_query, print_statement
@@ -149,7 +149,7 @@ def simulate(session: Session, text: str, may_replace: bool) -> None:
     question = Question(session.compilations, session.state.call, is_prior)
     cases = simulation.draw(simulation.forget_evidence(question) if is_prior else question, count)
     if path:
-        write_whole(path, chain(output.Cases(cases).blocks(), "\n"))
+        write_whole(path, rendered(Cases(cases), ".csv"))
         session.remember(path)
         return screen.note(f"wrote {counted(count, 'case')} to {path}")
     batch = simulation.as_batch(cases)
@@ -208,4 +208,4 @@ def _refitted(draft: Draft, model: ppl.Model) -> Draft:
     text = "\n".join(print_statement(each[0]) for each in new if each not in old and subject(each[0]))
     edited = with_entries(draft, entries_of(Source("<model>", text)))[0]
     is_same = Counter(leaves(edited.statements)) == Counter(new)
-    return edited if is_same else Draft(entries_of(Source("<model>", model.to_pgm())))
+    return edited if is_same else Draft.of(model)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ppl.cli.output import Replies
 from ppl.cli.repl import screen
 from ppl.cli.repl.screen import Fragment
 from ppl.errors import text_width
@@ -15,6 +14,7 @@ from ppl.ir.operations import Numbers
 from ppl.questions.queries import Reply
 from ppl.results.marginal import Joint, Marginal
 from ppl.results.summary import MOST_ROWS, Summary, has_states, selected, show_chance, show_table, statistics
+from ppl.storage.reports import Replies
 
 Line = list[Fragment]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import ppl
@@ -77,7 +77,11 @@ class Entry:
     """A statement outside any plate. Its text has the comments above and beside it."""
 
     statement: tree.Statement
-    text: str
+    spelling: str | Callable[[], str]
+
+    @cached_property
+    def text(self) -> str:
+        return self.spelling if isinstance(self.spelling, str) else self.spelling()
 
     @cached_property
     def places(self) -> list[Place]:
@@ -140,6 +144,18 @@ class Draft:
 
     def __init__(self, entries: Iterable[Entry | None] = ()) -> None:
         self.entries = tuple(filter(None, entries))
+
+    @staticmethod
+    def of(model: ppl.Model) -> Draft:
+        """Of a model with no text of its own. It is printed only if need be, which takes longer than loading it."""
+        printed = cache(lambda: entries_of(Source("<model>", model.to_pgm())))
+
+        def text_of(at: int) -> str:
+            return printed()[at].text
+
+        draft = Draft(Entry(each, partial(text_of, at)) for at, each in enumerate(model.compilations.statements))
+        vars(draft)["model"] = model
+        return draft
 
     @cached_property
     @without_collection()

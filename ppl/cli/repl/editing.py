@@ -10,12 +10,12 @@ from pathlib import Path
 
 import ppl
 from ppl import library
-from ppl.cli import commands
 from ppl.cli.repl import screen
 from ppl.cli.repl.arguments import items_in, path_in
 from ppl.cli.repl.draft import Draft, Entry, Place, entries_of, subject
 from ppl.cli.repl.screen import Fragment
 from ppl.cli.repl.session import Session, State, uncompiled
+from ppl.cli.verbs import models as library_command
 from ppl.compiler.outline import Outline
 from ppl.data.files import extension, read_text
 from ppl.errors import Source, counted, did_you_mean, listing
@@ -69,17 +69,17 @@ def load(session: Session, text: str) -> None:
     is_file, built_in = os.path.isfile(path), library.model_paths().get(str(path))
     is_own = is_file and extension(path) == ".pgm"
     if is_own or (built_in and not is_file):
-        source = Source(str(path), read_text(path if is_file or not built_in else built_in, ppl.ModelError))
+        text = read_text(path if is_file or not built_in else built_in, ppl.ModelError)
+        draft = Draft(entries_of(Source(str(path), text)))
     else:
-        source = Source("<model>", ppl.load(path).to_pgm())
-    draft = Draft(entries_of(source))
+        draft = Draft.of(ppl.load(path))
     # A file that is loaded again has most likely been edited, and is meant for the same data.
     if is_own and state.path and path.resolve() == state.path.resolve():
         session.change(draft=draft)
     else:
         sample = None if is_file else library.sample_data(str(path))
         session.change(**vars(State(draft, path if is_own else None, sample=sample, options=state.shared_options)))
-    session.kept.add(draft.text)
+    session.kept.append(Draft(draft.entries))
     if is_own:
         session.remember(path)
     names, count = draft.model.graph.nodes, len(draft.model.queries)
@@ -100,7 +100,7 @@ def save(session: Session, text: str, may_replace: bool) -> None:
     if extension(path) == ".pgm":
         write_whole(path, state.draft.text)
         session.state, written = replace(state, path=path), [path]
-        session.kept.add(state.draft.text)
+        session.kept.append(Draft(state.draft.entries))
     else:
         written = model.save(path, state.data or None)
     for each in written:
@@ -216,13 +216,13 @@ def reset(session: Session, text: str) -> None:
 
 
 def models(session: Session, text: str) -> None:
-    commands.models(Namespace(name=text or None, json=False))
+    library_command.run(Namespace(name=text or None, json=False))
 
 
 def keep_unsaved(session: Session, path: Path) -> bool:
     """Write the model there, unless it is as it was loaded or saved. Gives whether it was written."""
-    text = session.state.draft.text
-    if not text or text in session.kept:
+    draft = session.state.draft
+    if not draft.entries or any(each.entries == draft.entries or each.text == draft.text for each in session.kept):
         return False
-    write_whole(path, text)
+    write_whole(path, draft.text)
     return True

@@ -68,8 +68,8 @@ class Session:
         # The input being carried out, and the entry that the next one is an edit of.
         self.input = ""
         self.editing: Entry | None = None
-        # The texts that were loaded or saved.
-        self.kept: set[str] = set()
+        # The models that were loaded or saved.
+        self.kept: list[Draft] = []
         self._seen: dict[Path, tuple[int, int]] = {}
 
     @property

@@ -1,1 +1,1 @@
-"""A module for each command, whose `add_command` declares its arguments."""
+"""A module for each command: its `SUMMARY`, a function to `declare` its arguments, and one to `run` it."""

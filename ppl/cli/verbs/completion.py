@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
-from typing import Any
+from argparse import ArgumentParser, Namespace
+
+SUMMARY = "print a script that makes Tab complete these commands"
 
 
-def add_command(chooser: Any) -> None:
-    summary = "print a script that makes Tab complete these commands"
-    parser = chooser.add_parser("completion", help=summary, description=summary[0].upper() + summary[1:] + ".")
+def declare(parser: ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh", "fish"))
 
-    def completion(options: Namespace) -> None:
-        from ppl.cli.shells import script
 
-        print(script(options.shell, chooser.choices))
+def run(options: Namespace) -> None:
+    from ppl.cli.parsers import parsers
+    from ppl.cli.shells import script
 
-    parser.set_defaults(command=completion)
+    print(script(options.shell, parsers()[1]))

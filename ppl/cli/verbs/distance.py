@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
-from typing import Any
+from argparse import ArgumentParser, Namespace
 
 import ppl
 from ppl.cli import output
+from ppl.cli.arguments import (
+    add_shared,
+)
 from ppl.results.summary import show_table
+from ppl.storage.reports import Plain
+
+SUMMARY = "count the edges in which two models' CPDAGs differ"
 
 
-def add_command(chooser: Any) -> None:
-    summary = "count the edges in which two models' CPDAGs differ"
-    parser = chooser.add_parser("distance", help=summary, description=summary[0].upper() + summary[1:] + ".")
-    parser.set_defaults(command=distance)
+def declare(parser: ArgumentParser) -> None:
     parser.add_argument("models", nargs=2, metavar="MODEL", help="a file in any format, or the name of a library model")
-    parser.add_argument("--json", action="store_true", help="write JSON instead of a table")
+    add_shared(parser, "--json")
 
 
-def distance(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     from ppl.structure.equivalence import differences
 
     first, second = (ppl.load(name).graph.pattern for name in options.models)
@@ -27,4 +29,4 @@ def distance(options: Namespace) -> None:
     if pairs:
         lines.append(show_table(options.models, [[edge or "no edge" for edge in pair] for pair in pairs], left=2))
     facts = {"distance": len(pairs), "differences": [[edge or None for edge in pair] for pair in pairs]}
-    output.write(options, output.Plain("\n".join(lines), facts))
+    output.write(options, Plain("\n".join(lines), facts))

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from codecs import BOM_UTF8
 from pathlib import Path
-from typing import Any
 
 import ppl
+from ppl.cli.arguments import (
+    SWITCH,
+)
 from ppl.data.files import decoded, extension, read_bytes
 from ppl.data.limits import MOST_MODEL_BYTES, read_at_most, too_large
 from ppl.errors import Source, counted, visible, within_limits
 from ppl.saving import write_whole
 
+SUMMARY = "lay out .pgm files in the standard way, in place"
 
-def add_command(chooser: Any) -> None:
-    summary = "lay out .pgm files in the standard way, in place"
-    parser = chooser.add_parser("fmt", help=summary, description="Lay out .pgm files in the standard way, in place.")
-    parser.set_defaults(command=fmt)
+
+def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="FILE", help="a .pgm file, a folder of them, or - for standard input")
-    add("--check", action="store_true", help="change nothing, and fail if a file would change")
-    add("--diff", action="store_true", help="change nothing, and print what would change")
+    add("--check", **SWITCH, help="change nothing, and fail if a file would change")
+    add("--diff", **SWITCH, help="change nothing, and print what would change")
 
 
-def fmt(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     paths = [Path(given) for given in options.paths]
     files = [each for path in paths for each in (sorted(path.rglob("*.pgm")) if path.is_dir() else [path])]
     changed = failed = 0

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ppl
-from ppl.cli import commands, output
-from ppl.cli.output import Plain
+from ppl.cli import output
+from ppl.cli.arguments import (
+    DATA,
+    add_shared,
+)
+from ppl.cli.inputs import call_of
 from ppl.errors import counted
 from ppl.results.summary import show_table
+from ppl.storage.reports import Plain
 from ppl.structure.graph import Graph
+
+SUMMARY = "ask about a model's structure: separation, blankets, cliques and more"
 
 
 def _edges(graph: Graph, options: Namespace) -> Plain:
@@ -85,7 +92,7 @@ _QUESTIONS = {
 }
 
 
-def _run(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     question, count = _QUESTIONS[options.question], len(options.names)
     if not {"": count == 0, "A B": count == 2, "A...": count > 0, "[A...]": True}[question.takes]:
         cure = f"write `ppl graph MODEL {f'{options.question} {question.takes}'.strip()}`"
@@ -95,21 +102,14 @@ def _run(options: Namespace) -> None:
         raise ppl.ModelError("only `separated` takes `--given`")
     graph = ppl.load(options.model).graph
     if question.answer not in (_edges, _factorisation):
-        graph = graph.with_data(commands.call_of(options).data, options.ignore_unknown)
+        graph = graph.with_data(call_of(options).data, options.ignore_unknown)
     output.write(options, question.answer(graph, options))
 
 
-def add_command(chooser: Any) -> None:
-    summary = "ask about a model's structure: separation, blankets, cliques and more"
-    parser = chooser.add_parser("graph", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(command=_run)
+def declare(parser: ArgumentParser) -> None:
+    add_shared(parser, "model", *DATA)
     add, usage = parser.add_argument, "; ".join(f"{name} {each.takes}".strip() for name, each in _QUESTIONS.items())
-    add("model", metavar="MODEL", help="a model's file, or the name of a library model")
     add("question", nargs="?", default="edges", choices=_QUESTIONS, metavar="QUESTION", help=usage)
     add("names", nargs="*", metavar="NAME", help="a variable, an element such as x[3], or several joined by commas")
     add("--given", action="extend", nargs="+", default=[], metavar="NAME", help="what is known, for `separated`")
-    add("--data", action="append", default=[], metavar="FILE", help="for sizes and subscripts; may repeat")
-    add("--set", action="append", default=[], metavar="NAME=VALUE", help="one more value, which overrides the files")
-    add("--ignore-unknown", action="store_true", help="skip data that names nothing in the model")
-    add("--json", action="store_true", help="write JSON instead of text")
-    add("--out", metavar="FILE", help="write to this .json or .txt file")
+    output.add_options(parser, output.TEXTS)

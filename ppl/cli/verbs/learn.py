@@ -3,66 +3,53 @@
 from __future__ import annotations
 
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
 import ppl
-from ppl.cli import inputs, output
+from ppl.cli import output
+from ppl.cli.arguments import MANY, NUMBER, WHOLE_NUMBER, add_reading, add_shared
+from ppl.cli.inputs import as_told
 from ppl.formats import files
-from ppl.saving import is_same_file
+from ppl.storage.reports import Plain
 
+SUMMARY = "learn a network's graph and numbers from a table"
 _PASSED_ON = (
     *("score", "prior_rows", "tabu", "restarts", "test", "alpha", "max_given", "root", "target", "treewidth"),
     *("max_parents", "weights", "smoothing", "strength", "bootstrap", "seed", "threads", "executor"),
 )
 
 
-def add_command(chooser: Any) -> None:
-    summary = "learn a network's graph and numbers from a table"
-    parser = chooser.add_parser("learn", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(command=learn)
+def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", metavar="TABLE", help="a row for each case, and a column for each variable")
     add("-o", "--out", dest="result", metavar="FILE", help="a .pgm file or another format; by default, print the model")
-    add("--json", action="store_true", help="print the edges and findings as JSON")
     methods = "auto, hill-climbing, tabu, pc, grow-shrink, chow-liu, tan or treewidth"
     add("--method", default="auto", metavar="M", help=methods)
-    add("--bootstrap", type=int, metavar="N", help="say how often each edge is found in N other samples")
-    add("--smoothing", type=_number_or_name, metavar="S", help="dirichlet, bdeu, none, or a count to add to each cell")
-    add("--strength", type=float, metavar="X", help="of the smoothing")
-    add("--seed", type=int, metavar="N")
-    add("--threads", type=int, metavar="N", help="for the bootstrap")
-    several = {"action": "append", "default": []}
+    add("--bootstrap", **WHOLE_NUMBER, help="say how often each edge is found in N other samples")
+    add_shared(parser, "--weights", "--smoothing", "--strength", "--seed", "--threads", "--scheduler", "--json")
     add = parser.add_argument_group("columns").add_argument
-    add("--ignore", **several, metavar="NAME,...", help="leave these out")
-    add("--discrete", **several, metavar="NAME,...", help="their values are states")
-    add("--continuous", **several, metavar="NAME,...", help="their values are measurements")
-    add("--weights", metavar="NAME", help="the column that says how many cases a row stands for")
+    add("--ignore", **MANY, metavar="NAME,...", help="leave these out")
+    add("--discrete", **MANY, metavar="NAME,...", help="their values are states")
+    add("--continuous", **MANY, metavar="NAME,...", help="their values are measurements")
     add = parser.add_argument_group("what is known").add_argument
-    add("--require", "--required", **several, metavar='"A -> B"', help="an edge to have; may repeat")
-    add("--forbid", "--forbidden", **several, metavar='"A -> B"', help="an edge not to have; may repeat")
-    add("--tier", **several, metavar="NAME,...", help="repeat it, earliest first; no edge runs to an earlier tier")
-    add("--max-parents", type=int, metavar="N")
+    add("--require", "--required", **MANY, metavar='"A -> B"', help="an edge to have; may repeat")
+    add("--forbid", "--forbidden", **MANY, metavar='"A -> B"', help="an edge not to have; may repeat")
+    add("--tier", **MANY, metavar="NAME,...", help="repeat it, earliest first; no edge runs to an earlier tier")
+    add("--max-parents", **WHOLE_NUMBER)
     add = parser.add_argument_group("the method's own").add_argument
     add("--score", metavar="NAME", help="auto, bic, aic, bdeu or gaussian")
-    add("--prior-rows", type=float, metavar="X", help="BDeu's equivalent sample size (default 1)")
-    add("--tabu", type=int, metavar="N", help="the length of the tabu list")
-    add("--restarts", type=int, metavar="N")
+    add("--prior-rows", **NUMBER, help="BDeu's equivalent sample size (default 1)")
+    add("--tabu", **WHOLE_NUMBER, help="the length of the tabu list")
+    add("--restarts", **WHOLE_NUMBER)
     add("--test", metavar="NAME", help="auto, g, chi-square or fisher-z")
-    add("--alpha", type=float, metavar="X", help="the tests' level (default 0.01)")
-    add("--max-given", type=int, metavar="N", help="the largest set that may separate two nodes")
+    add("--alpha", **NUMBER, help="the tests' level (default 0.01)")
+    add("--max-given", **WHOLE_NUMBER, help="the largest set that may separate two nodes")
     add("--root", metavar="NAME", help="of the tree")
     add("--target", metavar="NAME", help="the class, for tan")
-    add("--treewidth", type=int, metavar="N", help="default 2")
-    inputs.add_reading_options(parser)
-
-
-def _number_or_name(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
+    add("--treewidth", **WHOLE_NUMBER, help="default 2")
+    add_reading(parser)
 
 
 def _names(texts: list[str]) -> list[str]:
@@ -79,18 +66,12 @@ def _edges(texts: list[str], flag: str) -> list[list[str]]:
     return [text.split("->") for text in texts]
 
 
-def learn(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     if options.result:
-        path = Path(options.result)
-        files.check_extension(path)
-        if not path.parent.is_dir():
-            raise ppl.Error(f"cannot write {path}: there is no folder {path.parent}")
-        if is_same_file(options.table, path):
-            raise ppl.Error(
-                f"`--out` would overwrite {options.table}, which is the table", help="write to another file"
-            )
+        files.check_extension(Path(options.result))
+        output.check_destination(options.result, options)
     model = ppl.learn_structure(
-        inputs.as_told(options, options.table),
+        as_told(options, options.table),
         options.method,
         required=_edges(options.require, "--require"),
         forbidden=_edges(options.forbid, "--forbid"),
@@ -102,7 +83,7 @@ def learn(options: Namespace) -> None:
         model.save(options.result)
     if options.json or options.result:
         lines = [model.findings.headline, *model.findings.remarks()]
-        output.write(options, output.Plain("\n".join(lines), _facts(model)))
+        output.write(options, Plain("\n".join(lines), _facts(model)))
     else:
         sys.stdout.write(model.to_pgm())
 

@@ -2,38 +2,44 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ppl.cli import output
+from ppl.cli.arguments import (
+    MANY,
+    WHOLE_NUMBER,
+    add_reading,
+    add_shared,
+)
 from ppl.cli.inputs import as_told
 from ppl.data.cells import as_label
 from ppl.data.headers import Wanted
-from ppl.results.summary import show_table
+from ppl.results.summary import more_rows, show_table
+from ppl.storage.rendering import Columns, records
 
 if TYPE_CHECKING:
     from ppl.markov import Ranks
 
+SUMMARY = "rank the pages in a list of links"
 
-def add_command(chooser: Any) -> None:
-    summary = "rank the pages in a list of links"
-    parser = chooser.add_parser("pagerank", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(command=pagerank, data=[])
+
+def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", metavar="LINKS", help="a table with the columns source, target and perhaps weight")
-    add("--pages", dest="new", action="append", default=[], metavar="FILE", help="a table of pages, and their titles")
+    add("--pages", dest="new", **MANY, metavar="FILE", help="a table of pages, and their titles")
     add("--damping", type=float, default=0.85, metavar="X", help="the chance of following a link (default 0.85)")
     add("--jump", action="append", metavar="PAGE", help="jump only to this page; may repeat")
     add("--tol", type=float, default=1e-10, metavar="X", help="the most that the errors may sum to (default 1e-10)")
     add("--max-iter", type=int, default=10_000, metavar="N", help="default 10000")
-    add("--top", type=int, metavar="N", help="report only the highest")
-    add("--all", action="store_true", help="show every page")
-    add("--json", action="store_true", help="write JSON instead of a table")
-    add("--out", metavar="FILE", help="write to this .json, .csv or .txt file")
+    add("--top", **WHOLE_NUMBER, help="report only the highest")
+    add_shared(parser, "--all")
+    output.add_options(parser)
+    add_reading(parser)
 
 
-def pagerank(options: Namespace) -> None:
+def run(options: Namespace) -> None:
     from ppl import markov
     from ppl.markov.links import table_from
 
@@ -55,19 +61,19 @@ class _Shown(NamedTuple):
     top: int | None
     titles: dict[Any, str]
 
-    def _rows(self, count: int | None) -> list[output.Row]:
-        rows = [{"page": label, "rank": rank} for label, rank in self.ranks.top(count)]
-        return [row | {"title": self.titles.get(row["page"], "")} for row in rows] if self.titles else rows
+    def _columns(self, count: int | None) -> Columns:
+        top = self.ranks.top(count)
+        columns = {"page": [page for page, _ in top], "rank": [rank for _, rank in top]}
+        return columns | {"title": [self.titles.get(page, "") for page, _ in top]} if self.titles else columns
 
     def text(self, most_rows: int | None) -> str:
-        count = self.top if self.top is not None or most_rows is None else most_rows // 2
-        header = ["page", *["title"] * bool(self.titles)]
-        rows = [[*(str(row[name]) for name in header), f"{row['rank']:.6g}"] for row in self._rows(count)]
-        more = [[f"... and {len(self.ranks) - len(rows):,} more"]] * (len(rows) < len(self.ranks))
-        return show_table([*header, "rank"], rows + more, left=len(header))
+        columns = dict(self._columns(self.top if self.top is not None or most_rows is None else most_rows // 2))
+        ranks = [f"{rank:.6g}" for rank in columns.pop("rank")]
+        rows = [*zip(*(map(str, cells) for cells in columns.values()), ranks), *more_rows(len(self.ranks) - len(ranks))]
+        return show_table([*columns, "rank"], rows, left=len(columns))
 
     def facts(self) -> Any:
-        return {"pages": len(self.ranks), "error": self.ranks.error, "ranks": self._rows(self.top)}
+        return {"pages": len(self.ranks), "error": self.ranks.error, "ranks": records(self._columns(self.top))}
 
-    def rows(self) -> Iterable[output.Row]:
-        return self._rows(self.top)
+    def blocks(self) -> Iterable[Columns]:
+        return [self._columns(self.top)]

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from shlex import join, quote
-from typing import Any
+
+from ppl.cli.arguments import (
+    add_shared,
+)
+
+SUMMARY = "build and question a model at a prompt, as `ppl` alone does"
 
 
-def add_command(chooser: Any) -> None:
-    summary = "build and question a model at a prompt, as `ppl` alone does"
-    parser = chooser.add_parser("repl", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(command=start, model=None, data=[])
+def declare(parser: ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help="a model's file, or the name of a library model")
-    parser.add_argument("--data", action="append", metavar="FILE", help="a data file; may repeat")
+    add_shared(parser, "--data")
 
 
-def start(options: Namespace) -> int:
+def run(options: Namespace) -> int:
     from ppl.cli.repl.running import repl
 
     opening = [f":load {quote(options.model)}"] if options.model else []

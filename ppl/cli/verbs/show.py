@@ -2,68 +2,66 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from typing import Any
 
 import ppl
-from ppl.cli import commands, output, plots
+from ppl.cli import output, plots
+from ppl.cli.arguments import (
+    SWITCH,
+    add_shared,
+)
+from ppl.cli.inputs import queries_of
+from ppl.ir import tree
 from ppl.questions import queries
 from ppl.questions.asking import Question
-from ppl.storage.files import reopen
-from ppl.storage.reports import report_of
-from ppl.syntax.parser import parse_query
+from ppl.storage.files import SUFFIXES, reopen
+from ppl.storage.reports import Plain, Predicted, report_of
+
+SUMMARY = "show a result that was saved as .ppl, or ask more of it"
 
 
-def add_command(chooser: Any) -> None:
-    summary = "show a result that was saved as .ppl, or ask more of it"
-    parser = chooser.add_parser("show", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(command=show)
+def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("saved", metavar="FILE", help="a .ppl file")
-    add("-q", "--query", action="append", default=[], metavar="QUERY", help='such as "P(x > 0)"; may repeat')
-    add("-t", "--target", action="append", metavar="NAME", help="report only this; may repeat")
-    add("--model", dest="shows_model", action="store_true", help="print the model instead; of a fit, the fitted one")
-    add("--all", action="store_true", help="show every element of long arrays")
-    add("--json", action="store_true", help="write JSON instead of tables")
-    add("--out", metavar="FILE", help="write to this .json, .csv, .txt, .nc or .ppl file")
+    add("saved", metavar="FILE", help="a .ppl or .topics file")
+    add("--model", dest="shows_model", **SWITCH, help="print the model instead; of a fit, the fitted one")
     plots.add_options(parser, has_network=False)
+    add_shared(parser, "-q/--query", "-t/--target", "--log-evidence", "--all")
+    output.add_options(parser, SUFFIXES)
 
 
-def show(options: Namespace) -> None:
-    if options.query and options.target:
-        raise ppl.ModelError("give either queries or targets, not both")
-    plots.check(options, [options.saved])
+def run(options: Namespace) -> None:
+    asked = queries_of(options)
+    plots.check(options)
     result = reopen(options.saved)
     if options.plot and (options.shows_model or not isinstance(result, ppl.Posterior | dict)):
         raise ppl.Error("`--plot` draws a posterior", help="save one with `ppl run`, and leave out `--model`")
     if options.shows_model:
         text = _model_of(result)
-        output.write(options, output.Plain(text.rstrip(), {"model": text}))
+        output.write(options, Plain(text.rstrip(), {"model": text}))
         return
     if options.query or options.target:
-        result = _asked(result, options)
+        result = _asked(result, asked, options)
+    if options.log_evidence and not isinstance(result, ppl.Predictions):
+        raise ppl.Error(f"`--log-evidence` is for predictions, and {options.saved} holds none")
     with suppress(BrokenPipeError):
-        output.write(options, report_of(result))
+        output.write(options, Predicted(result, True) if options.log_evidence else report_of(result))
     replies = result if isinstance(result, dict) else {}
     posteriors = [result] if isinstance(result, ppl.Posterior) else [each.posterior for each in replies.values()]
-    commands.warn_of_faults(posteriors)
+    output.warn_of_faults(posteriors)
     if options.plot:
         plots.write_chart(options, list(replies), posteriors)
 
 
 def _model_of(result: Any) -> str:
-    from ppl.storage.results import question_of
+    from ppl.storage.results import compilations_of
     from ppl.syntax.printer import print_model
 
-    if isinstance(result, dict):
-        result = next(iter(result.values())).posterior
-    if isinstance(result, ppl.Posterior | ppl.Assignment):
-        return print_model(question_of(result).compilations.statements)
-    return str(result.model.to_pgm())
+    return str(result.model.to_pgm()) if hasattr(result, "model") else print_model(compilations_of(result).statements)
 
 
-def _asked(result: Any, options: Namespace) -> Any:
+def _asked(result: Any, asked: dict[str, tree.Query], options: Namespace) -> Any:
     from ppl.storage.results import SavedReplies, question_of
 
     if isinstance(result, ppl.Posterior):
@@ -81,7 +79,7 @@ def _asked(result: Any, options: Namespace) -> Any:
     if options.target:
         return narrowed(question.targets(options.target))
     replies = {}
-    for text, query in zip(options.query, map(parse_query, options.query)):
+    for text, query in asked.items():
         if query.conditions:
             # New evidence needs a new run, which the saved model and data allow.
             replies[text] = queries.answer(question.compilations, query, question.call, insist=False)

@@ -1,18 +1,21 @@
-"""What `ppl topics` shows, as text, JSON or CSV."""
+"""What each view of topics holds as text, as JSON and as CSV."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.cli.output import Row
 from ppl.data.cells import as_label, is_gap
+from ppl.data.columns import objects
 from ppl.data.entries import is_nested
 from ppl.errors import visible
+from ppl.ir.evaluate import row_numbers
+from ppl.ir.operations import Numbers
 from ppl.results.summary import show_table
+from ppl.storage.rendering import Columns, Row, records
 from ppl.topics import Corpus, Score, Topics, Trends
 from ppl.topics.result import Neighbour
 
@@ -27,13 +30,17 @@ def _plain(cell: Any) -> Any:
     return "; ".join(map(str, cell)) if is_nested(cell) else None if is_gap(cell) else as_label(cell, False)
 
 
-def _document(corpus: Corpus, at: int, own: Row) -> Row:
-    """Its number, its columns and then `own`. A column whose name is taken goes by another."""
+def _documents(corpus: Corpus, numbers: Sequence[int], own: Columns) -> Columns:
+    """Their numbers, their columns and then `own`. A column whose name is taken goes by another."""
     columns = {
-        f"{name} (column)" if name == "document" or name in own else name: _plain(cells[at])
+        f"{name} (column)" if name == "document" or name in own else name: [_plain(cells[at]) for at in numbers]
         for name, cells in corpus.columns.items()
     }
-    return {"document": at, **columns, **own}
+    return {"document": numbers, **columns, **own}
+
+
+def _by_topic(labels: Sequence[Any], shares: Numbers) -> Columns:
+    return {f"topic {label}": each for label, each in zip(labels, shares.T)}
 
 
 def _cut(lines: list[str], count: int, topics: Topics) -> str:
@@ -42,7 +49,7 @@ def _cut(lines: list[str], count: int, topics: Topics) -> str:
 
 class Words(NamedTuple):
     topics: Topics
-    top: int
+    top: int = 10
     score: Score | None = None
 
     def text(self, most_rows: int | None) -> str:
@@ -58,13 +65,13 @@ class Words(NamedTuple):
         ]
         return {**_about(topics), "topics": listed, **({"score": self.score._asdict()} if self.score else {})}
 
-    def rows(self) -> Iterator[Row]:
+    def blocks(self) -> Iterable[Columns]:
         if self.score:
-            yield self.score._asdict()
+            yield {name: [value] for name, value in self.score._asdict().items()}
             return
         for topic in self.facts()["topics"]:
-            pairs = zip(topic.pop("words"), topic.pop("probabilities"))
-            yield from ({**topic, "word": word, "probability": chance} for word, chance in pairs)
+            own = {"word": topic.pop("words"), "probability": topic.pop("probabilities")}
+            yield {name: [value] * len(own["word"]) for name, value in topic.items()} | own
 
 
 class Shares(NamedTuple):
@@ -84,10 +91,9 @@ class Shares(NamedTuple):
         unknown = {} if topics.unknown is None else {"unknown": topics.unknown}
         return {**_about(topics), "topics": topics.labels, "shares": topics.shares, **unknown}
 
-    def rows(self) -> Iterator[Row]:
-        names = [f"topic {label}" for label in self.topics.labels]
-        for at, shares in enumerate(self.topics.shares.tolist()):
-            yield _document(self.topics.corpus, at, dict(zip(names, shares)))
+    def blocks(self) -> Iterable[Columns]:
+        topics = self.topics
+        return [_documents(topics.corpus, range(len(topics.corpus)), _by_topic(topics.labels, topics.shares))]
 
 
 class Tokens(NamedTuple):
@@ -104,9 +110,11 @@ class Tokens(NamedTuple):
     def facts(self) -> Any:
         return {**_about(self.topics), "tokens": list(map(self.topics.tokens, range(len(self.topics.corpus))))}
 
-    def rows(self) -> Iterator[Row]:
-        for at in range(len(self.topics.corpus)):
-            yield from ({"document": at, **token._asdict()} for token in self.topics.tokens(at))
+    def blocks(self) -> Iterable[Columns]:
+        topics, corpus = self.topics, self.topics.corpus
+        places, chances = topics.tables.assignments(corpus, 0, corpus.codes.size)
+        words, labels = objects(corpus.vocabulary)[corpus.codes], objects(topics.labels)[places]
+        return [{"document": row_numbers(corpus.starts), "word": words, "topic": labels, "probability": chances}]
 
 
 class Similar(NamedTuple):
@@ -122,10 +130,14 @@ class Similar(NamedTuple):
         return show_table(["document", "similarity", "commonest words"], rows, left=3)
 
     def facts(self) -> Any:
-        return {"similar": list(self.rows())}
+        return {"similar": records(self._columns())}
 
-    def rows(self) -> Iterator[Row]:
-        return (_document(self.topics.corpus, at, {"similarity": each}) for at, each in self.neighbours)
+    def blocks(self) -> Iterable[Columns]:
+        return [self._columns()]
+
+    def _columns(self) -> Columns:
+        similarities = {"similarity": [each.similarity for each in self.neighbours]}
+        return _documents(self.topics.corpus, [each.document for each in self.neighbours], similarities)
 
 
 class Periods(NamedTuple):
@@ -138,7 +150,6 @@ class Periods(NamedTuple):
         trends = self.trends
         return {"periods": trends.periods, "tokens": trends.tokens, "topics": trends.labels, "shares": trends.shares}
 
-    def rows(self) -> Iterator[Row]:
-        names = [f"topic {label}" for label in self.trends.labels]
-        for period, tokens, shares in zip(self.trends.periods, self.trends.tokens, self.trends.shares.tolist()):
-            yield {"period": period, "tokens": tokens, **dict(zip(names, shares))}
+    def blocks(self) -> Iterable[Columns]:
+        trends = self.trends
+        return [{"period": trends.periods, "tokens": trends.tokens, **_by_topic(trends.labels, trends.shares)}]
