@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ppl.compiler.context import Context, Pending, Want, quote, unknown
+from ppl.compiler.context import Context, Pending, Want, limit_axes, quote, unknown
 from ppl.compiler.domains import label_of
 from ppl.compiler.folding import RUN, Fold, folded
 from ppl.compiler.program import Tensor
@@ -178,6 +178,7 @@ def _is_wildcard(pattern: tree.Expr) -> bool:
 
 
 def _match(expr: tree.Match, context: Context) -> Choice:
+    limit_axes(len(expr.subjects), expr)
     for row in expr.rows:
         if len(row.patterns) != len(expr.subjects):
             message = (

@@ -250,8 +250,7 @@ class Compiler:
         if heading.statement.kind == "node":
             return self._node_type(heading, context), None
         value = self._let_value(heading, context)
-        support = "category" if value.domain else "real" if value.term.kind == "real" else "int"
-        return NodeType(value.axes[len(heading.plates) :], support, value.domain, None), value
+        return NodeType(value.axes[len(heading.plates) :], declarations.support_of(value), value.domain, None), value
 
     def _assume(self, headings: dict[str, Heading], name: str, found: NodeType, is_random: bool) -> None:
         headings[name] = heading = headings[name]._replace(own=found.own)

@@ -67,7 +67,7 @@ def as_simplex(value: Tensor, expr: tree.Expr, context: Context) -> Tensor:
     if numbers is not None:
         rows = renormalised(numbers)
         if rows is None:
-            raise _bad_row(numbers, first_bad_row(numbers), expr)
+            raise _bad_row(numbers, expr)
         return table(rows, is_simplex=True)
     if (numbers := _rows_picked_from(value)) is not None and (rows := renormalised(numbers)) is not None:
         return replace(value, term=load(constant_array(rows), value.term.args[0]), is_simplex=True)
@@ -77,6 +77,7 @@ def as_simplex(value: Tensor, expr: tree.Expr, context: Context) -> Tensor:
     return replace(value, term=value.term / _checked_total(value, expr, context), is_simplex=True)
 
 
+@np.errstate(over="ignore")
 def renormalised(numbers: Numbers) -> Numbers | None:
     """None unless every row along the last axis is probabilities."""
     totals = np.add.reduce(numbers, axis=-1, keepdims=True)
@@ -89,23 +90,25 @@ def each_renormalised(tables: Sequence[Numbers]) -> list[Numbers | None]:
     for at, numbers in enumerate(tables):
         widths.setdefault(numbers.shape[-1], []).append(at)
     found: list[Numbers | None] = [None] * len(tables)
-    with np.errstate(over="ignore"):
-        for width, places in widths.items():
-            rows = renormalised(np.concatenate([tables[at] for at in places], axis=None).reshape(-1, width))
-            if rows is None:
-                for at in places:
-                    found[at] = renormalised(tables[at])
-                continue
-            cells, stop = rows.ravel(), 0
+    for width, places in widths.items():
+        rows = renormalised(np.concatenate([tables[at] for at in places], axis=None).reshape(-1, width))
+        if rows is None:
             for at in places:
-                start, stop = stop, stop + tables[at].size
-                found[at] = cells[start:stop].reshape(tables[at].shape)
+                found[at] = renormalised(tables[at])
+            continue
+        cells, stop = rows.ravel(), 0
+        for at in places:
+            start, stop = stop, stop + tables[at].size
+            found[at] = cells[start:stop].reshape(tables[at].shape)
     return found
 
 
-def first_bad_row(numbers: Numbers) -> tuple[int, ...]:
+@np.errstate(over="ignore")
+def first_bad_row(numbers: Numbers) -> tuple[tuple[int, ...], float]:
+    """Its place and its sum."""
     is_sound = (np.abs(numbers.sum(axis=-1, keepdims=True) - 1) <= _LEEWAY) & (numbers >= 0)
-    return tuple(np.argwhere(~is_sound)[0][:-1].tolist())
+    row = tuple(np.argwhere(~is_sound)[0][:-1].tolist())
+    return row, numbers[row].sum()
 
 
 def _rows_picked_from(value: Tensor) -> Numbers | None:
@@ -119,12 +122,13 @@ def _rows_picked_from(value: Tensor) -> Numbers | None:
     return term.value.constant.reshape(-1, last.size.value) if is_row else None
 
 
-def _bad_row(numbers: Numbers, row: tuple[int, ...], written: tree.Expr) -> ModelError:
+def _bad_row(numbers: Numbers, written: tree.Expr) -> ModelError:
+    row, total = first_bad_row(numbers)
     for at in row:
         written = written.items[at] if isinstance(written, tree.ArrayLiteral) else written
     if (numbers[row] < 0).any():
         return ModelError(f"the row {quote(written)} has a negative probability", written.span)
-    return ModelError(f"the row {quote(written)} sums to {show_number(numbers[row].sum())}", written.span, SUM_HELP)
+    return ModelError(f"the row {quote(written)} sums to {show_number(total)}", written.span, SUM_HELP)
 
 
 def _checked_total(value: Tensor, expr: tree.Expr, context: Context) -> Term:

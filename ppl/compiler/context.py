@@ -72,6 +72,7 @@ class Context:
     def bind(self, name: tree.Name, domain: Domain) -> Context:
         if self.knows(name.name) or self.symbols.is_domain(name.name):
             raise ModelError(f"the name `{name.name}` is already in use", name.span, "give this index another name")
+        limit_axes(len(self.axes) + 1, name)
         axis = Axis.along(domain, name.name)
         return replace(self, axes=(*self.axes, axis), indices={**self.indices, name.name: axis})
 
@@ -101,6 +102,11 @@ def describe_members(domain: Domain, members: Any) -> str:
     if not domain.name:
         return text
     return f"`{domain.name}` {text}" if text.startswith("{") else f"`{domain.name}` ({text})"
+
+
+def limit_axes(count: int, expr: tree.Tree) -> None:
+    if count > tree.MOST_AXES:
+        raise ModelError(f"this needs {count:,} axes; the limit is {tree.MOST_AXES}", expr.span)
 
 
 def quote(expr: tree.Tree, most: int = 40) -> str:

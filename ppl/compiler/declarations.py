@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ppl.compiler.branches import is_label
 from ppl.compiler.constraints import as_simplex, constrain
-from ppl.compiler.context import Context, Want, quote, verbatim
+from ppl.compiler.context import Context, Want, limit_axes, quote, verbatim
 from ppl.compiler.domains import domain_of
 from ppl.compiler.laws import Target, law_of, over_numbers
 from ppl.compiler.matrices import as_matrix, factored, require_square
@@ -17,7 +17,8 @@ from ppl.compiler.values import along, as_member, as_number, constant_of, refres
 from ppl.compiler.written import node_table
 from ppl.distributions.catalogue import FAMILIES
 from ppl.distributions.family import COUNT, MATRICES, POSITIVE, PROBABILITY, Constraint, Support
-from ppl.distributions.laws import Basic, Law, truncate
+from ppl.distributions.laws import Basic, Law
+from ppl.distributions.limited import truncate
 from ppl.distributions.matrix import Factored
 from ppl.errors import ModelError, counted, nearest
 from ppl.ir import tree
@@ -99,6 +100,7 @@ def make_variable(
 ) -> Variable:
     """A variable that is held in an array."""
     statement, axes = heading.statement, (*heading.plates, *own)
+    limit_axes(len(axes), statement)
     rank = TYPES[heading.type].rank if heading.type else 0
     if len(own) < rank:
         message = f"`{heading.type}` spans {counted(rank, 'axis', 'axes')} that `{heading.name}` does not have"
@@ -202,9 +204,14 @@ def let_value(heading: Heading, context: Context) -> Tensor:
     return replace(value, axes=(*heading.plates, *own))
 
 
+def support_of(value: Tensor) -> str:
+    return "category" if value.domain else "real" if value.term.kind == "real" else "int"
+
+
 def declare_let(heading: Heading, value: Tensor) -> Variable:
     """One that depends on a node is worked out where it is used; any other is worked out once."""
-    support = "category" if value.domain else "real" if value.term.kind == "real" else "int"
+    limit_axes(len(value.axes), heading.statement)
+    support = support_of(value)
     if value.term.is_random or constant_of(value) is not None:
         return Variable(heading.name, "let", value, heading.statement.name.span, support=support)
     own, details = (

@@ -10,7 +10,7 @@ from typing import assert_never
 import numpy as np
 
 from ppl.compiler.branches import Arm, ambiguous_label, chosen_value, domain_of_labels, in_one_domain, is_label, leaves
-from ppl.compiler.context import ANYTHING, Context, Pending, Want, quote, unknown, verbatim
+from ppl.compiler.context import ANYTHING, Context, Pending, Want, limit_axes, quote, unknown, verbatim
 from ppl.compiler.folding import RUN, Fold, Join, folded
 from ppl.compiler.functions import call, matrix_product, probability, reduction
 from ppl.compiler.program import Tensor
@@ -329,6 +329,7 @@ def _array(expr: tree.ArrayLiteral, context: Context, want: Want) -> Tensor:
     for value, item in zip(values, expr.items):
         if bool(value.axes) != bool(values[0].axes):
             raise ModelError("an array's entries must be all scalars or all arrays", item.span)
+    limit_axes(len(context.axes) + len(values[0].axes) + 1, expr)
     rows = [numbers for value in values if (numbers := constant_of(value)) is not None]
     if len(rows) == len(expr.items) and len({row.shape for row in rows}) == 1:
         return table(np.stack(rows), values[0].domain)

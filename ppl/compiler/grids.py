@@ -24,7 +24,6 @@ from ppl.ir.labels import is_plain, show_label, show_literal
 from ppl.ir.operations import Numbers
 
 _ANY = -1
-_MOST_SUBJECTS = 60
 
 
 class Grids:
@@ -94,7 +93,7 @@ class Grids:
             nodes.append(found[0])
             domains.append(found[1])
             shape.append(found[1].size.value)
-        if math.prod(shape) > MOST_CASES or len(shape) > _MOST_SUBJECTS:
+        if math.prod(shape) > MOST_CASES or len(shape) > tree.MOST_AXES:
             return None
         numbers = table.numbers
         if table.patterns is not None:

@@ -16,7 +16,8 @@ from ppl.compiler.values import along, as_boolean, as_number, refreshed, require
 from ppl.distributions.catalogue import FAMILIES, NAMES
 from ppl.distributions.discrete import DISCRETE_UNIFORM, VARYING_UNIFORM
 from ppl.distributions.family import MATRICES, SIMPLEX, Family, Form, Parameter
-from ppl.distributions.laws import Argument, Basic, Branch, Censored, Law, numeric, truncate
+from ppl.distributions.laws import Argument, Basic, Branch, Law, numeric
+from ppl.distributions.limited import Censored, truncate
 from ppl.errors import ModelError, counted, did_you_mean
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Axis, Domain

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from ppl.data.cells import each_cell
-from ppl.data.columns import Coded, Column, Columns, code_type, codes_of, expanded, objects
+from ppl.data.columns import Coded, Columns, code_type, codes_of, objects
 from ppl.data.entries import as_cells
 from ppl.data.headers import Wanted
 from ppl.data.reading import compact, only
 from ppl.ir.operations import Numbers
-
-__all__ = ["Coded", "Column", "Columns", "code_type", "coded", "compact_table", "expanded"]
 
 # Whole numbers that lie within this of each other are told apart by a look-up, with no sort.
 _NARROW = 1 << 16

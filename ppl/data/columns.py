@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -111,11 +111,14 @@ def unread(count: int) -> Numbers:
     return np.broadcast_to(np.array(""), count)
 
 
-class Table(NamedTuple):
+C = TypeVar("C", bound=Column)
+
+
+class _Fields(NamedTuple, Generic[C]):
     """`rows` numbers the rows as the user sees them."""
 
     name: str
-    columns: list[tuple[str, Numbers]]
+    columns: list[tuple[str, C]]
     rows: Numbers
     uses_decimal_comma: bool = False
     # The numbers of the rows that hold nothing at all, if the cells alone do not show it.
@@ -123,25 +126,18 @@ class Table(NamedTuple):
     # For a column that was joined from several, and so has a second axis: their headers.
     parts: Mapping[str, Sequence[str]] = {}
 
-    def select(self, rows: slice | Numbers) -> Table:
-        columns = [(header, expanded(cells, rows)) for header, cells in self.columns]
-        return self._replace(columns=columns, rows=self.rows[rows])
+    def select(self, rows: slice | Numbers | None = None) -> Table:
+        columns = [(header, expanded(column, rows)) for header, column in self.columns]
+        return Table(self.name, columns, self.rows if rows is None else self.rows[rows], *self[3:])
 
 
-class Columns(NamedTuple):
-    """A `Table` whose columns may be coded."""
+class Table(_Fields[Numbers]):
+    """Each column acts as an array of its cells."""
 
-    name: str
-    columns: list[tuple[str, Column]]
-    rows: Numbers
-    uses_decimal_comma: bool = False
-    blank_rows: Numbers | None = None
-    parts: Mapping[str, Sequence[str]] = {}
+
+class Columns(_Fields[Column]):
+    """A table as it was read, whose columns may be coded."""
 
     @staticmethod
     def of(table: Table | Columns) -> Columns:
         return Columns(table.name, list(table.columns), *table[2:])
-
-    def select(self, rows: slice | Numbers | None = None) -> Table:
-        columns = [(header, expanded(column, rows)) for header, column in self.columns]
-        return Table(self.name, columns, self.rows if rows is None else self.rows[rows], *self[3:])

@@ -9,6 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,6 @@ from ppl.ir.formulas import (
     is_whole,
     log_difference,
     log_sum_exp,
-    maximum,
-    minimum,
     or_impossible,
     require,
 )
@@ -35,8 +34,6 @@ from ppl.ir.operations import Numbers
 from ppl.ir.terms import FALSE, IMPOSSIBLE, TRUE, Term, choose, const
 
 Argument = Term | Vector | Matrix
-_REJECTION_ROUNDS = 12
-_BISECTIONS = 64
 _DRAWN_WITHIN = {"real": (-1 / TINY, 1 / TINY), "positive": (TINY, 1 / TINY)}
 _DRAWN_WITHIN |= dict.fromkeys(("unit", "simplex"), (TINY, NEARLY_ONE))
 
@@ -98,15 +95,18 @@ class Law(ABC):
     def is_proper(self) -> bool:
         return not any(isinstance(part, Basic) and part.family.draw is None for part in self.parts())
 
-    @property
+    def censoring(self) -> tuple[Term, ...]:
+        """If this law itself is censored: the conditions that say that the value is only a bound."""
+        return ()
+
+    @cached_property
     def is_censored(self) -> bool:
-        return not isinstance(self, Basic) and any(isinstance(part, Censored) for part in self.parts())
+        return any(part.censoring() for part in self.parts())
 
     @property
     def is_generative(self) -> bool:
         """Whether it is a distribution of values. One told that its value is only a bound is just a likelihood."""
-        flags = (flag for part in self.parts() if isinstance(part, Censored) for flag in (part.left, part.right))
-        return self.is_proper and all(flag is FALSE for flag in flags)
+        return self.is_proper and all(flag is FALSE for part in self.parts() for flag in part.censoring())
 
     def contains(self, x: Any) -> Term:
         low, high = self.ends()
@@ -124,10 +124,10 @@ class Law(ABC):
         low, high = self.ends()
         x = floor(x) if self.is_discrete and x.kind == "real" else x
         none, everything = (0.0, IMPOSSIBLE) if upper else (IMPOSSIBLE, 0.0)
-        inner = choose(_less(x, high), self._log_tail_inside(x, upper), everything)
+        inner = choose(less(x, high), self._log_tail_inside(x, upper), everything)
         # At an end that has no mass the formula is right too, but its slopes are undefined.
         is_open = not (self.is_discrete or self.is_censored or terms.is_const(low, -math.inf))
-        return choose(x <= low if is_open else _less(x, low), none, inner)
+        return choose(x <= low if is_open else less(x, low), none, inner)
 
     def _log_tail_inside(self, x: Term, upper: bool) -> Term:
         low, high = (terms.cast(end, "int") for end in self.ends())
@@ -153,7 +153,7 @@ class Law(ABC):
         return choose(beyond < -math.log(2), from_above, from_below)
 
 
-def _less(x: Term, y: Term) -> Term:
+def less(x: Term, y: Term) -> Term:
     """An unknown is finite, but a bound from the data need not be."""
     return FALSE if terms.is_const(y, -math.inf) else TRUE if terms.is_const(y, math.inf) and x.is_random else x < y
 
@@ -166,6 +166,8 @@ class Basic(Law):
     arguments: tuple[Argument, ...]
     valid: Term = TRUE
     values: Domain | None = None
+
+    is_censored = False
 
     @property
     def support(self) -> Support:
@@ -324,115 +326,5 @@ class Numbered(Law):
         return np.where(np.isnan(drawn), np.nan, numbers)
 
 
-@dataclass(frozen=True, eq=False)
-class _Limited(Law):
-    inner: Law
-    lower: Term = IMPOSSIBLE
-    upper: Term = -IMPOSSIBLE
-
-    def __post_init__(self) -> None:
-        """The bounds on whole numbers are rounded inwards."""
-        for name, rounding in (("lower", "ceil"), ("upper", "floor")):
-            if self.is_discrete and getattr(self, name).kind == "real":
-                object.__setattr__(self, name, terms.apply(rounding, getattr(self, name)))
-
-    @property
-    def support(self) -> Support:
-        return self.inner.support
-
-    def ends(self) -> tuple[Term, Term]:
-        low, high = self.inner.ends()
-        return _tighter(maximum, low, self.lower), _tighter(minimum, high, self.upper)
-
-
-def _tighter(pick: Any, first: Term, second: Term) -> Term:
-    if second.op == "const" and math.isinf(second.value):
-        return first
-    return second if first.op == "const" and math.isinf(first.value) else pick(first, second)
-
-
-class Truncated(_Limited):
-    def is_observable(self, x: Any) -> Term:
-        return self.contains(x) & self.inner.is_observable(x)
-
-    def has_mass(self) -> Term:
-        if self.is_discrete:
-            return self.inner.log_between(self.lower, self.upper) > IMPOSSIBLE
-        low, high = self.ends()
-        return self.inner.has_mass() & _less(low, high) if not terms.is_const(low, -math.inf) else TRUE
-
-    def log_density(self, x: Any) -> Term:
-        inside = require(at_most(self.lower, x) & at_most(x, self.upper))
-        if not self.inner.is_proper:
-            return self.inner.log_density(x) + inside
-        mass = self.inner.log_between(self.lower, self.upper)
-        return self.inner.log_density(x) + inside - choose(mass > IMPOSSIBLE, mass, math.nan)
-
-    def _log_tail_inside(self, x: Term, upper: bool) -> Term:
-        low, high = ((x + 1 if self.is_discrete else x), self.upper) if upper else (self.lower, x)
-        return self.inner.log_between(low, high) - self.inner.log_between(self.lower, self.upper)
-
-    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
-        result = np.full(len(points), np.nan)
-        lower, upper, left = points.full(self.lower), points.full(self.upper), np.arange(len(points))
-        for _ in range(_REJECTION_ROUNDS):
-            drawn = self.inner.draw(points.select(left), rng)
-            outside = (drawn < lower[left]) | (drawn > upper[left])
-            result[left], left = drawn, left[outside]
-            if not left.size:
-                return result
-        result[left] = self._invert(points.select(left), rng)
-        return result
-
-    def _invert(self, points: Points, rng: np.random.Generator) -> Numbers:
-        """Bisect the distribution function, over the doubles in their order so that any scale is reached."""
-        x = Term("index", (), "real", "x")
-        log_cdf, level = self.log_tail(x, upper=False), np.log(rng.random(len(points)))
-        below, above = _as_ordered(np.full(len(points), -1 / TINY)), _as_ordered(np.full(len(points), 1 / TINY))
-        for _ in range(_BISECTIONS):
-            middle = (below >> 1) + (above >> 1) + (below & above & 1)
-            reached = points.with_index(x, _as_ordered(middle).view(np.float64))(log_cdf) >= level
-            below, above = np.where(reached, below, middle), np.where(reached, middle, above)
-        found = _as_ordered(above).view(np.float64)
-        return np.where(points(self.inner.log_between(self.lower, self.upper)) > -np.inf, found, np.nan)
-
-
-def _as_ordered(values: Numbers) -> Numbers:
-    """Doubles as integers in the same order. Applied again, it gives back their bits."""
-    bits = values.view(np.int64)
-    return np.where(bits < 0, bits ^ np.int64(2**63 - 1), bits)
-
-
-@dataclass(frozen=True, eq=False)
-class Censored(_Limited):
-    """`left` and `right` say that the value itself is only a bound."""
-
-    left: Term = FALSE
-    right: Term = FALSE
-
-    def log_density(self, x: Any) -> Term:
-        is_left = self.left | (FALSE if terms.is_const(self.lower, -math.inf) else x <= self.lower)
-        is_right = self.right | (FALSE if terms.is_const(self.upper, math.inf) else x >= self.upper)
-        density = choose(is_left, self.inner.log_tail(x, upper=False), self.inner.log_density(x))
-        density = choose(is_right, self.inner.log_at_least(x), density)
-        if self.is_discrete:
-            density = choose(_less(self.lower, self.upper), density, 0.0) + require(is_whole(x))
-        return density + require(at_most(self.lower, x) & at_most(x, self.upper))
-
-    def _log_tail_inside(self, x: Term, upper: bool) -> Term:
-        return self.inner.log_tail(x, upper)
-
-    def draw(self, points: Points, rng: np.random.Generator) -> Numbers:
-        return np.asarray(np.clip(self.inner.draw(points, rng), points(self.lower), points(self.upper)))
-
-
 def numeric(law: Law) -> Law:
     return Numbered(law, law.domain) if law.domain else law
-
-
-def truncate(law: Law, lower: Term, upper: Term) -> Law:
-    if isinstance(law, Branch) and not law.domain:
-        return Branch(law.condition, truncate(law.then, lower, upper), truncate(law.otherwise, lower, upper))
-    law = numeric(law)
-    low, high = law.ends()
-    return law if at_most(lower, low) is TRUE and at_most(high, upper) is TRUE else Truncated(law, lower, upper)

@@ -9,7 +9,6 @@ from itertools import product
 
 import numpy as np
 
-from ppl.compiler.constraints import first_bad_row
 from ppl.errors import ModelError, Source, Span, counted, did_you_mean, listing
 from ppl.formats.extras import Spelling
 from ppl.formats.network import Network, Node, States, numbers_of, show_row, spelt_rows, weights_in
@@ -72,7 +71,7 @@ def read(source: Source) -> Network:
         scope = [*parents, child]
         blocks[child.name] = own_block = _Block(scope, network.reserve(scope, head), body, head)
         network.add_table(scope, own_block.values(orders), head)
-    network.require_tables(place=lambda table: blocks[table.scope[-1].name].place_of(first_bad_row(table.values)))
+    network.require_tables(place=lambda table, row: blocks[table.scope[-1].name].place_of(row))
     return network
 
 

@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +16,9 @@ from ppl.errors import ModelError, Span, counted, did_you_mean
 from ppl.formats.notes import Notes
 from ppl.ir.labels import Label, show_number
 from ppl.ir.operations import Numbers
+from ppl.ir.tree import MOST_AXES
 
 MOST_CELLS = MOST_CASES
-_WIDEST_SCOPE = 60
 IDENTIFIER = re.compile(r"[A-Za-z]\w*", re.ASCII)
 # Signs that tell states apart, as in `<5`, `12+` and `-1`.
 _SIGNS = {"<=": "le", ">=": "ge", "<": "lt", ">": "gt", "+": "plus", "-": "minus"}
@@ -80,8 +79,8 @@ class Network:
     def reserve(self, scope: Sequence[Node], span: Span) -> list[int]:
         """The shape of one more table. A short file can describe a vast one, so this comes before any is made."""
         shape = [len(node.states) for node in scope]
-        if len(shape) > _WIDEST_SCOPE:
-            raise ModelError(f"this table is over {len(shape)} variables; the limit is {_WIDEST_SCOPE}", span)
+        if len(shape) > MOST_AXES:
+            raise ModelError(f"this table is over {len(shape)} variables; the limit is {MOST_AXES}", span)
         self.cells += math.prod(shape)
         if self.cells > MOST_CELLS:
             raise ModelError(f"with this table the file has over {MOST_CELLS:,} entries, which is the limit", span)
@@ -95,15 +94,15 @@ class Network:
             raise ModelError(f"the table of `{name}` names `{twice}` twice", span)
         self.tables[name] = Table(scope, values, span)
 
-    def require_tables(self, cure: str = SUM_HELP, place: Callable[[Table], Span] = attrgetter("span")) -> None:
-        """Each node needs one, whose rows sum to 1. `place` finds the first row that does not."""
+    def require_tables(
+        self, cure: str = SUM_HELP, place: Callable[[Table, tuple[int, ...]], Span] = lambda table, _: table.span
+    ) -> None:
+        """Each node needs one, whose rows sum to 1. `place` says where a row was written."""
         tables = list(self.tables.values())
         for table, rows in zip(tables, each_renormalised([table.values for table in tables])):
             if rows is None:
-                with np.errstate(over="ignore"):
-                    row = first_bad_row(table.values)
-                    message = f"{show_row(table.scope, row)} sums to {show_number(table.values[row].sum())}"
-                    raise ModelError(message, place(table), cure)
+                row, total = first_bad_row(table.values)
+                raise ModelError(f"{show_row(table.scope, row)} sums to {show_number(total)}", place(table, row), cure)
         for node in self.nodes.values():
             if node.name not in self.tables:
                 raise ModelError(f"`{node.name}` has no table of probabilities", node.span, "is the file cut short?")

@@ -10,6 +10,9 @@ from ppl.errors import Span
 from ppl.ir.labels import Label
 from ppl.ir.operations import Numbers
 
+# NumPy has 64, and results add some for chains, draws and values.
+MOST_AXES = 60
+
 
 class Tree:
     """A record of its annotated fields. Not a dataclass, since defining twenty of them slows every start."""

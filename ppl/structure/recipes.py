@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ppl.compiler.program import STAND_IN, Program, Variable
 from ppl.data.store import Store
-from ppl.distributions.laws import Censored
+from ppl.distributions.limited import Censored
 from ppl.ir.arrays import Array, Axis, Defined
 from ppl.ir.terms import FALSE, ZERO, Term, arrays_in, load, rewrite
 from ppl.structure.inputs import demands, meets_demands

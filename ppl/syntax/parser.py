@@ -25,8 +25,6 @@ from ppl.syntax.layout import lay_out
 from ppl.syntax.mistakes import unexpected_character, unexpected_token
 from ppl.syntax.tables import Run, name_of, number_of, read_runs
 
-# NumPy has 64, and results add some for chains, draws and values.
-_MOST_AXES = 60
 _source: ContextVar[Source] = ContextVar("source")
 _runs: ContextVar[dict[int, list[tree.Statement]]] = ContextVar("runs")
 
@@ -147,8 +145,8 @@ class _Builder(Transformer[Token, Any]):
 
     def declaration(self, parts: list[Any]) -> Any:
         kind, name, axes, *rest = parts
-        if len(axes or ()) > _MOST_AXES:
-            raise ModelError(f"`{name.name}` has {len(axes):,} axes; the limit is {_MOST_AXES}", name.span)
+        if len(axes or ()) > tree.MOST_AXES:
+            raise ModelError(f"`{name.name}` has {len(axes):,} axes; the limit is {tree.MOST_AXES}", name.span)
         return tree.Declaration(str(kind), name, axes or (), *rest, span=_span([kind, name, *rest]))
 
     def factor(self, parts: list[Any]) -> Any:

@@ -15,7 +15,8 @@ import pytest
 import ppl
 from ppl.cli.main import main
 from ppl.data import delimited
-from ppl.data.coding import compact_table, expanded
+from ppl.data.coding import compact_table
+from ppl.data.columns import expanded
 from ppl.data.ordering import ascending
 from ppl.questions.asking import Call, Question
 

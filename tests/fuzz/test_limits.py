@@ -34,6 +34,10 @@ for call in json.loads(sys.argv[1]):
 """
 SHEET = "xl/worksheets/sheet1.xml"
 LAUGHS = '<!ENTITY e0 "ha">' + "".join(f'<!ENTITY e{at + 1} "{f"&e{at};" * 10}">' for at in range(9))
+COUNTS = """
+node p[words] ~ Dirichlet(1)
+plate d in docs { data n[d]: count; node w[d, words] ~ Multinomial(n[d], p) }
+"""
 capped = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 
 
@@ -46,8 +50,8 @@ def check(tmp_path, monkeypatch):
         command = [sys.executable, "-c", CAPPED, json.dumps(list(cases)), needs, str(memory)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stderr
-        for (call, expected), line in zip(cases.items(), done.stdout.splitlines(), strict=True):
-            assert expected in line, call
+        found = zip(cases.items(), done.stdout.splitlines(), strict=True)
+        assert not "\n".join(f"{call}: {line}" for (call, expected), line in found if expected not in line)
 
     return run
 
@@ -84,7 +88,7 @@ def workbook(name, change=lambda sheet: sheet, **options):
 @capped
 def test_refusals(check):
     sparse("long.bif", (1 << 30) + 1)
-    for name in ("long.csv", "long.npy", "long.ppl", "long.topics"):
+    for name in ("long.csv", "long.npy", "long.ppl", "long.topics", "long.txt"):
         sparse(name, (16 << 30) + 1)
     for name in ("bomb.npz", "zip.npy", "bomb.topics"):
         zip_of(name, {"y.npy": ""}, declared={"y.npy": 3 << 30})
@@ -101,6 +105,13 @@ def test_refusals(check):
     write("blank.csv", "y," + ",".join(f"c{at}" for at in range(999)) + "\n" * 100_000 + "1," * 999 + "1\n")
     write("keys.json", json.dumps([{f"c{at}": 1} for at in range(9000)]))
     write("vast.uai", "MARKOV 2 100000 100000 1 2 0 1 10000000000")
+    write("wide.uai", f"MARKOV 61 {'1 ' * 61} 1 61 {' '.join(map(str, range(61)))} 1 1")
+    write("cases.pgm", "node a: 1..9000; node b: 1..9000; factor match a, b { _, _ -> 1 }")
+    write("subjects.pgm", f"node a: 1..1; factor match {'a, ' * 60}a {{ {'_, ' * 60}_ -> 1 }}")
+    write("plates.pgm", f"plate {', '.join(f'i{at} in 1' for at in range(61))} {{ factor 2 }}")
+    write("sum.pgm", f"let x = sum({', '.join(f'i{at} in 1' for at in range(61))}: 1)")
+    write("tokens.ldac", "1 0:1073741825")
+    write("words.ldac", "1 33554432:1")
     check(
         {
             "ppl.load('long.bif')": "ModelError 'long.bif is over 1 GiB",
@@ -127,6 +138,16 @@ def test_refusals(check):
             "ppl.parse('let x = ' + '(' * 10**7)": "nested over 10,000 deep",
             "ppl.parse('let x = ' + 'abs(' * 2000 + '1' + ')' * 2000)": "nested too deeply",
             "ppl.parse('node x[' + '1, ' * 60 + '1] ~ Bernoulli(0.5)')": "61 axes; the limit is 60",
+            "ppl.parse('let x = ' + '[' * 70 + '1' + ']' * 70)": "61 axes; the limit is 60",
+            "ppl.load('subjects.pgm')": "61 axes; the limit is 60",
+            "ppl.load('plates.pgm')": "61 axes; the limit is 60",
+            "ppl.load('sum.pgm')": "61 axes; the limit is 60",
+            "ppl.load('wide.uai')": "over 61 variables; the limit is 60",
+            "ppl.load('cases.pgm')": "over 67,108,864 cases",
+            "ppl.topics.read('long.txt')": "DataError 'long.txt is over 16 GiB",
+            "ppl.topics.read('tokens.ldac')": "Intractable 'the corpus has 1,073,741,825 tokens",
+            "ppl.topics.read('words.ldac')": "Intractable 'the corpus has 33,554,433 words",
+            "ppl.parse('node x: 1..3000000000')": "too large for a domain",
             "ppl.parse('node x[3000000000] ~ Bernoulli(0.5)')": "too large for a domain",
             "ppl.parse('node x[65536, 65536, 65536, 65536] ~ Bernoulli(0.5)').infer()": "the limit is 1,073,741,824",
             "ppl.parse('data N: int; node x[N] ~ Bernoulli(0.5)').infer({'N': 10**15})": "the limit is 1,073,741,824",
@@ -154,6 +175,32 @@ def test_refusals_that_take_some_reading(check):
             "(model := ppl.load('wide.pgm')).query(model.queries[0])": "Intractable",
             "infer({'y': [1]}, method='gibbs', draws=10**10)": "over 1,073,741,824 draws",
             "infer({'y': [1]}, method='nuts', draws=10**10)": "over 1,073,741,824 draws",
+        },
+        memory=1 << 30,
+    )
+
+
+@capped
+@pytest.mark.slow
+def test_refusals_of_methods(check):
+    write("factor.pgm", "node a: 1..20000; node b: 1..20000; factor 1 + sin(a * b)^2")
+    write("joint.pgm", "node a: 1..3000; node b: 1..3000")
+    write("clique.pgm", "node x[32]: bool\nplate i in 32, j in 32 { factor if x[i] == x[j] then 2 else 1 }")
+    write("means.pgm", "node m ~ Normal(0, 1); node x[1000] ~ Normal(m, 1); node y ~ Normal(m, 1)")
+    write("rows.pgm", "node a ~ Bernoulli(0.5); node b ~ DiscreteUniform(1..60000)")
+    write("counts.pgm", COUNTS)
+    write("counts.ldac", "1 99999:1\n" * 2000)
+    approximate = "ppl.load('means.pgm').infer({'y': 0}, method='%s').simulate(n=10**6)"
+    check(
+        {
+            "ppl.load('factor.pgm').infer(method='junction-tree')": "needs a table of 4e+08 cells",
+            "ppl.load('joint.pgm').query('P(a, b)')": "over 4,194,304 cases",
+            "ppl.load('clique.pgm').infer(method='junction-tree')": "max_memory",
+            "infer({'y': [1]}, method='gibbs', chains=10001)": "10,000",
+            approximate % "variational": "268,435,456",
+            approximate % "ep": "268,435,456",
+            "ppl.load('rows.pgm').predict({'a': [True] * 10000}, 'b')": "Intractable",
+            "ppl.load('counts.pgm').infer(ppl.topics.read('counts.ldac'))": "the limit is 134,217,728",
         },
         memory=1 << 30,
     )

@@ -7,7 +7,8 @@ import pytest
 from random_terms import DATA, FLAGS, INTS, LENGTHS, POSITIVES, REALS, SIZE, Maker, compiled, points_with, random_values
 
 from ppl.distributions.catalogue import FAMILIES
-from ppl.distributions.laws import Basic, Censored, Truncated
+from ppl.distributions.laws import Basic
+from ppl.distributions.limited import Censored, Truncated
 from ppl.distributions.matrix import Factored
 from ppl.ir import terms
 from ppl.ir.formulas import Matrix, Vector, log

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.coding import Coded, Columns, compact_table, expanded
+from ppl.data.coding import compact_table
+from ppl.data.columns import Coded, Columns, expanded
 from ppl.data.entries import as_cells, is_nested
 from ppl.data.files import table_of_records
 from ppl.errors import DataError, ModelError, counted, listing

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.data.cells import as_label, as_numbers, folded, is_gap
-from ppl.data.coding import Coded, Column, Columns, coded
+from ppl.data.coding import coded
+from ppl.data.columns import Coded, Column, Columns
 from ppl.data.entries import compound_cells
 from ppl.data.ordering import date_in
 from ppl.errors import counted, listing
