@@ -76,14 +76,19 @@ def sample_of(options: Namespace) -> Path | None:
 
 
 def call_of(options: Namespace, instead: Any = None) -> Call:
-    """Its data starts with a library model's sample, or with what is given `instead`."""
+    """Its data starts with the partitions, or what is given `instead`, or else a library model's sample."""
     given = vars(options)
     arguments = {name: given[name] for name in _PASSED_ON if name in given}
     arguments["do"] = _values(given.get("do", []), "--do")
     arguments["likelihood"] = _values(given.get("likelihood", []), "--likelihood") or None
     arguments["proposals"] = dict(pairs_of(given.get("proposal", []), "--proposal")) or None
     arguments["steps"] = dict(pairs_of(given.get("step", []), "--step")) or None
-    files, own = as_told(options, options.data), Overrides(_values(options.set, "--set"))
+    files, own = (
+        as_told(options, options.data, may_lack=bool(given.get("partitions"))),
+        Overrides(_values(options.set, "--set")),
+    )
+    if given.get("partitions"):
+        instead = ppl.partitions([as_told(options, path) for path in ppl.partitions(options.partitions).parts])
     first = sample_of(options) if instead is None else instead
     return Call.of([first, *(files if isinstance(files, list) else [files]), own], arguments, takes_executor=True)
 

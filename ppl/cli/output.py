@@ -53,6 +53,8 @@ def check_destination(path: str | Path, options: Namespace, also_read: Iterable[
     for name, role in _INPUTS.items():
         named = given.get(name)
         inputs += [(each, role) for each in (named if isinstance(named, list) else [named])]
+    if pattern := given.get("partitions"):
+        inputs += [(each, "a data file") for each in ppl.partitions(pattern).parts]
     if model := given.get("model"):
         inputs += [(library.model_paths().get(model), "the model"), (library.sample_data(model), "a data file")]
     for source, role in inputs:

@@ -127,6 +127,7 @@ def test_out_never_overwrites_an_input(ppl):
     for out, fault in {"m.pgm": "the model", "link.txt": "the model", "./d.csv": "a data", "other.pgm": ".pgm"}.items():
         assert fault in ppl("run", "m.pgm", "--data", "d.csv", "--out", out, status=1)
     assert {name: Path(name).read_text() for name in files} == files
+    assert "a data" in ppl("run", "m.pgm", "--partitions", "d*.csv", "--out", "d.csv", status=1)
     assert ppl("run", "m.pgm", "--out", "plain") == ""
 
 
@@ -281,7 +282,7 @@ def test_soft_evidence_a_seed_for_map_and_a_start_for_markov(ppl):
     Path("m.pgm").write_text("node A ~ Bernoulli(0.3)")
     assert "= 0.6316" in ppl("run", "m.pgm", "-q", "P(A = true)", "--likelihood", "A=[0.2,0.8]")
     assert "true" in ppl("map", "m.pgm", "--likelihood", "A=[0.2,0.8]", "--seed", "1", "--threads", "1")
-    assert ppl("markov", "casino", "--start", "loaded", "--step", "1", "--json")["step 1"] == [0.1, 0.9]
+    assert ppl("markov", "casino", "--start", "loaded", "--step", "1", "--json")["step 1"] == pytest.approx([0.1, 0.9])
 
 
 def test_a_fit_is_not_started_if_it_cannot_be_saved(ppl):

@@ -5,13 +5,12 @@ from __future__ import annotations
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 
 import ppl
 from ppl.cli import output
 from ppl.cli.arguments import DATA, GIVEN, NUMBER, WHOLE_NUMBER, add_shared
-from ppl.cli.inputs import as_told, call_of
+from ppl.cli.inputs import call_of
 from ppl.formats import files
 from ppl.storage.files import WHOLE
 from ppl.storage.reports import Estimated
@@ -26,8 +25,7 @@ def declare(parser: ArgumentParser) -> None:
     add("--max-iter", **WHOLE_NUMBER, help="default 1000")
     add("--tol", **NUMBER, help="the gain in log likelihood that may be left (default 1e-8)")
     add("--restarts", **WHOLE_NUMBER, help="how many starts to try")
-    add_shared(parser, "--seed", "--threads", "--max-memory", "--scheduler", "--all", "--json")
-    add("--partitions", metavar="PATTERN", help="files of independent data, for the workers of --scheduler to read")
+    add_shared(parser, "--seed", "--threads", "--max-memory", "--scheduler", "--partitions", "--all", "--json")
     add(
         "--out",
         dest="result",
@@ -47,10 +45,6 @@ def run(options: Namespace) -> None:
         files.check_extension(Path(options.result))
         output.check_destination(options.result, options)
     model, call = ppl.load(options.model), call_of(options)
-    if options.partitions:
-        parts = [as_told(options, path) for path in ppl.partitions(options.partitions).parts]
-        # A library model's sample observations are no part of them.
-        call = replace(call, data=[ppl.partitions(parts), *call.data[1:]])
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         found = fit(model.compilations, call, model.rewritten)
     if is_model:

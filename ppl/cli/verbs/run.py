@@ -24,7 +24,17 @@ SUMMARY = "answer queries, or summarise every unobserved node"
 
 def declare(parser: ArgumentParser) -> None:
     add_shared(
-        parser, "model", "files", *DATA, "-q/--query", "-t/--target", "--filtered", *GIVEN, "--scheduler", "--all"
+        parser,
+        "model",
+        "files",
+        *DATA,
+        "-q/--query",
+        "-t/--target",
+        "--filtered",
+        *GIVEN,
+        "--scheduler",
+        "--partitions",
+        "--all",
     )
     output.add_options(parser, SUFFIXES)
     plots.add_options(parser)
