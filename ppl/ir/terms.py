@@ -214,7 +214,12 @@ def apply(op: str, *operands: Operand) -> Term:
 
 def unfolded(op: str, x: Term) -> Term:
     """A real function of `x`, kept as such even for a constant, so that a logarithm can still undo it."""
-    return _make(op, (cast(x, "real"),), "real") if x.op == "const" else apply(op, x)
+    return as_written(op, x) if x.op == "const" else apply(op, x)
+
+
+def as_written(op: str, *args: Term) -> Term:
+    """A real operation that is not simplified, for code that spells a function out on purpose."""
+    return _make(op, tuple(cast(arg, "real") for arg in args), "real")
 
 
 def _simplify(op: str, x: Term, y: Term = FALSE, *_: Term) -> Term | None:
