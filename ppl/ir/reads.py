@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from ppl.ir.arrays import Array, Loop
 from ppl.ir.evaluate import Points, ranges
-from ppl.ir.intervals import IntervalReader, Intervals
+from ppl.ir.intervals import Interval, IntervalReader, Intervals
 from ppl.ir.operations import REDUCTIONS, Numbers
-from ppl.ir.terms import TRUE, Term, index
+from ppl.ir.terms import TRUE, Term, index, load, rewrite
 
 INSTANCE = index("instance")
 
@@ -46,18 +46,18 @@ def reads_of(term: Term, wanted: Callable[[Array], bool] = lambda array: array.i
         if current.op == "load" and wanted(current.value):
             found[current, ()] = TRUE
         for at, arg in enumerate(current.args):
-            for (load, loops), guard in visit(arg).items():
+            for (loaded, loops), guard in visit(arg).items():
                 if current.op == "if" and at:
                     guard = (current.args[0] if at == 1 else ~current.args[0]) & guard
                 elif current.op in REDUCTIONS and at:
-                    if current.value in load.indices.union(guard.indices, *(loop.size.indices for loop in loops)):
+                    if current.value in loaded.indices.union(guard.indices, *(loop.size.indices for loop in loops)):
                         loops = (Loop(current.value, current.args[0]), *loops)
                     elif current.args[0].indices:
                         guard = (current.args[0] > 0) & guard
-                found[load, loops] = _either(found.get((load, loops)), guard)
+                found[loaded, loops] = _either(found.get((loaded, loops)), guard)
         return found
 
-    return [Read(load, loops, guard) for (load, loops), guard in visit(term).items()]
+    return [Read(loaded, loops, guard) for (loaded, loops), guard in visit(term).items()]
 
 
 def _either(first: Term | None, second: Term) -> Term:
@@ -84,6 +84,24 @@ class Spans:
             return self.instances, self.first
         widths = self.last - self.first + 1
         return self.instances.repeat(widths), ranges(self.first, widths)
+
+
+def spans_before(unready: Collection[Array], read: Read, points: Points, bounds: IntervalReader, size: int) -> Spans:
+    """As `spans_of`, with no look at the `unready` arrays. A `let` may pick among its own elements by their values."""
+    fixed = [array for array in read.guard.arrays | read.address.arrays if not array.is_random and array in unready]
+    unknown = {array: Array(array.name, array.kind, bounds=array.bounds, is_random=True) for array in fixed}
+
+    def hidden(term: Term) -> Term | None:
+        if term.op == "load" and term.value in unknown:
+            return load(unknown[term.value], rewrite(term.args[0], hidden))
+        return term if term.arrays.isdisjoint(unknown) else None
+
+    def within(array: Array, addresses: Interval) -> Interval:
+        if array in unknown.values():
+            return np.asarray(array.bounds[0]), np.asarray(array.bounds[1])
+        return bounds(array, addresses)
+
+    return spans_of(Read(rewrite(read.load, hidden), read.loops, rewrite(read.guard, hidden)), points, within, size)
 
 
 def spans_of(read: Read, points: Points, bounds: IntervalReader, size: int) -> Spans:
