@@ -33,11 +33,13 @@ def finite_part(
     pruned = without_barren(graph, frozenset(infinite) | also_drop)
     culprits = [node for node in pruned.latents if node in infinite]
     for target in request.targets or ():
-        culprits += _infinite_ancestors(pruned, target, infinite) if infinite and not culprits else []
+        culprits += _infinite_ancestors(pruned, target, infinite, request.maximise) if infinite and not culprits else []
     return _too_many(culprits[0]) if culprits else pruned
 
 
-def _infinite_ancestors(graph: FactorGraph, target: Quantity, infinite: list[Variable]) -> list[Variable]:
+def _infinite_ancestors(
+    graph: FactorGraph, target: Quantity, infinite: list[Variable], maximise: bool
+) -> list[Variable]:
     """Those of `infinite` whose hidden elements `target` needs, other than for the mean and spread of a gap."""
     store, program = graph.store, graph.program
     elements = graph.scope(target.value.term, store.instances(target.value.axes), store.hidden)[1]
@@ -45,7 +47,7 @@ def _infinite_ancestors(graph: FactorGraph, target: Quantity, infinite: list[Var
     for number in np.unique(numbers):
         node = program.nodes[number]
         has_moments = target.node and node.law and node.law.moments() and not store.hidden(node.stored).all()
-        if node in infinite and not has_moments:
+        if node in infinite and (maximise or not has_moments):
             return [node]
         if node.stored in graph.dropped:
             factor = program.factor_of[node.stored]
