@@ -6,6 +6,8 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import ppl
+from ppl.backends.modes.concavity import is_concave
+from ppl.questions.asking import Call, Question
 
 LOGISTIC = "node a{0}; node b{0}; plate i in rows {{ data x[i]; node y[i] ~ Bernoulli(logit = a + b * x[i]) }}"
 MIXTURE = """node mu[2]: ordered ~ Normal(0, 10); node s[2] ~ {}
@@ -139,3 +141,28 @@ def test_continuous_nodes_are_left_out_only_if_nothing_depends_on_them():
     assert model.map(targets="x")["x"] == approx(2) and model.map()["x"] == approx(1)
     with pytest.raises(ppl.Intractable, match="cannot integrate `x` out"):
         model.map(targets="y")
+
+
+REGRESSION = "node b[P] ~ {prior}\nplate i in N {{ data x[i, P]; data n[i]: count; node y[i] ~ {law} }}"
+
+
+@pytest.mark.parametrize(
+    ("prior", "law", "is_provable"),
+    [
+        ("Normal(0, 2)", "Bernoulli(logit = x[i] @ b)", True),
+        ("Flat()", "Binomial(n[i], logit = x[i] @ b)", True),
+        ("Logistic(0, 1)", "Poisson(exp(x[i] @ b / 2))", True),
+        ("Normal(0, 2)", "Categorical(softmax([x[i, 0] * b[0], b[1]]))", True),
+        ("Cauchy(0, 2)", "Bernoulli(logit = x[i] @ b)", False),
+        ("Laplace(0, 2)", "Bernoulli(logit = x[i] @ b)", False),
+        ("Normal(0, 2)", "Bernoulli(logit = b[0] * b[1])", False),
+        ("Normal(0, 2)", "Normal(b[0]^2, 1)", False),
+        ("Normal(0, 2)", "Normal(exp(b[0]), 1)", False),
+        ("Normal(0, 2); factor exp(-sum(i in N: x[i, 0] * b[0]^2))", "Poisson(1)", False),
+        ("Normal(0, 2); factor exp(-sum(i in N: n[i] * b[0]^2))", "Poisson(1)", True),
+    ],
+)
+def test_only_a_concave_density_gets_one_start(prior, law, is_provable):
+    data = {"x": [[1, 0.5], [-2, 1], [0.3, -1]], "n": [1, 4, 2], "y": [1, 0, 1]}
+    graph = Question(ppl.parse(REGRESSION.format(prior=prior, law=law)).compilations, Call(data)).graph
+    assert is_concave(graph, {node.stored for node in graph.latents}) == is_provable

@@ -12,6 +12,7 @@ from ppl.backends.finite import maximised
 from ppl.backends.mcmc.hamiltonian.summing import Summed, summed_out
 from ppl.backends.mcmc.paths.embedding import hidden_chains
 from ppl.backends.modes.climbing import Point
+from ppl.backends.modes.concavity import is_concave
 from ppl.backends.modes.search import Search
 from ppl.backends.modes.surface import Compiled, Surface
 from ppl.backends.protocol import Maximum, Plan, Refusal, Request
@@ -64,7 +65,8 @@ def plan_mode(graph: FactorGraph, request: Request) -> Plan | Refusal:
     def run() -> Maximum:
         compiled = graph.remember(("mode", *wanted), lambda: Compiled(graph, nodes, summed, chains))
         with np.errstate(all="ignore"):
-            return _find(Surface(graph, compiled), summed, tried, wanted, np.random.default_rng(request.seed or 0))
+            surface, rng = Surface(graph, compiled), np.random.default_rng(request.seed or 0)
+            return _maximum(surface, summed, wanted, _highest(surface, summed, tried, rng))
 
     return Plan(run, _EVALUATIONS * cases * graph.tabulation_cost, lambda: lines)
 
@@ -98,10 +100,11 @@ def _log_joint(surface: Surface, summed: Sequence[Summed], batch: Batch) -> floa
     return -math.inf if math.isnan(total) else float(total)
 
 
-def _find(
-    surface: Surface, summed: list[Summed], tried: list[Variable], wanted: list[Variable], rng: np.random.Generator
-) -> Maximum:
+def _highest(surface: Surface, summed: list[Summed], tried: list[Variable], rng: np.random.Generator) -> Batch:
     graph, search, best = surface.graph, Search(surface, rng), -math.inf
+    is_plain = all(node.is_continuous for node in graph.latents) and not surface.is_bounded.any()
+    if is_plain and is_concave(graph, {node.stored for node in graph.latents}) and (only := search.only_summit()):
+        return surface.batch(only.q)
     winner: tuple[Batch, Point] | None = None
     count = (
         _STARTS_PER_CASE
@@ -115,14 +118,21 @@ def _find(
         for case in _in_each_case(graph, tried, start):
             surface.load(case)
             if (point := surface.at(q)).height > -math.inf:
-                point = search.summit(point)
-                if (height := _log_joint(surface, summed, surface.batch(point.q))) > best:
+                point = search.summit(point, winner[1] if winner and not tried else None)
+                # The surface leaves out the factors that read no continuous unknown.
+                height = _log_joint(surface, summed, surface.batch(point.q)) if tried else point.height
+                if height > best:
                     best, winner = height, (case, point)
     if winner is None:
-        raise Intractable("no possible starting point was found", help="the evidence may be impossible")
+        raise _no_start()
     surface.load(winner[0])
-    batch = _on_boundaries(surface, summed, surface.batch(search.mode(winner[1]).q))
-    log_joint = _log_joint(surface, summed, batch)
+    return _on_boundaries(surface, summed, surface.batch(search.mode(winner[1]).q))
+
+
+def _maximum(surface: Surface, summed: list[Summed], wanted: list[Variable], batch: Batch) -> Maximum:
+    graph, log_joint = surface.graph, _log_joint(surface, summed, batch)
+    if log_joint == -math.inf:
+        raise _no_start()
     for each in summed:
         if each.node in wanted:
             array, (low, high) = each.node.stored, graph.store.limits(each.node.stored)
@@ -134,11 +144,17 @@ def _find(
     return Maximum(graph, found, log_joint, exact=False)
 
 
+def _no_start() -> Intractable:
+    return Intractable("no possible starting point was found", help="the evidence may be impossible")
+
+
 def _on_boundaries(surface: Surface, summed: Sequence[Summed], batch: Batch) -> Batch:
     """Generated code keeps a hair inside 0 and 1."""
     values = {
         array: np.where(found == TINY, 0, np.where(found == NEARLY_ONE, 1, found))
         for array, found in batch.values.items()
     }
+    if all(np.array_equal(values[array], found, equal_nan=True) for array, found in batch.values.items()):
+        return batch
     rounded = Batch(batch.store, 1, values)
     return rounded if abs(_log_joint(surface, summed, rounded) - _log_joint(surface, summed, batch)) < 1e-9 else batch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppl.backends.modes.climbing import Point, climb
+from ppl.backends.modes.climbing import Curvature, Point, climb
 from ppl.backends.modes.surface import Surface
 from ppl.errors import Intractable
 from ppl.ir.operations import Numbers
@@ -14,6 +14,8 @@ _STEPS, _PROBING_STEPS, _ROUNDS = 2000, 300, 12
 _STRIDE, _NEAR_EDGE, _AT_EDGE, _OFF_SCALE = 3.0, 8.0, 800.0, 250.0
 _RUNGS, _PROBED_PER_NODE, _MOST_WALLS = 6, 8, 200
 _TIE, _NUDGE, _SAME, _HUGE = 1e-8, 1e-2, 1e-4, 1e13
+# A gain that leaves each unknown within 1e-10 standard deviations of a smooth top; and a gap that is surely none.
+_SLIGHT_GAIN, _RETURNED = 1e-20, 1e-6
 
 
 def is_higher(point: Point, other: Point) -> bool:
@@ -28,11 +30,24 @@ class Search:
     def _climb(self, point: Point, is_free: Numbers, steps: int = _STEPS) -> Point:
         return climb(self._surface.at, point, is_free, self._strides, steps)
 
-    def summit(self, point: Point) -> Point:
-        """Climbs afresh until that gains nothing."""
+    def only_summit(self) -> Point | None:
+        """Of a smooth, concave surface. None unless one climb finds it, and it draws a nudged point back."""
+        at, curvature = self._surface.at, Curvature(np.ones(self._all.size))
+        start = at(np.zeros(self._all.size))
+        if start.height == -np.inf:
+            return None
+        best = climb(at, start, self._all, self._strides, _STEPS, curvature, _SLIGHT_GAIN)
+        again = climb(at, at(best.q + self._nudge(best)), self._all, self._strides, _STEPS, curvature, _SLIGHT_GAIN)
+        is_back = (np.abs(again.q - best.q) <= _RETURNED * (1 + np.abs(best.q))).all()
+        return best if is_back and np.abs(best.q).max() < _HUGE else None
+
+    def summit(self, point: Point, known: Point | None = None) -> Point:
+        """Climbs afresh until that gains nothing, or comes to the summit that is `known`."""
         is_free = self._all
         for _ in range(_ROUNDS):
             before, point = point, self._climb(point, is_free, _PROBING_STEPS)
+            if known and not is_higher(point, known) and np.allclose(point.q, known.q, _RETURNED, _RETURNED):
+                return known
             self._require_bounded(point)
             point = self._climb(point, is_free)
             self._require_bounded(point)
@@ -157,16 +172,19 @@ class Search:
             best = self.summit(highest)
         raise Intractable("no maximum was found: each summit led to a higher one", help=_USE_INFER)
 
+    def _nudge(self, point: Point) -> Numbers:
+        sizes = _NUDGE * np.where(self._surface.is_bounded, 1, 1 + np.abs(point.q))
+        return np.asarray(sizes * self._rng.uniform(0.5, 1, sizes.size) * self._rng.choice([-1, 1], sizes.size))
+
     def _returned(self, best: Point) -> Point:
         """A true summit draws a nudged point back. A ridge, or a slope that only levels off, does not."""
         surface, values, is_free = self._surface, self._surface.values(best.q), ~self._walls(best)
-        nudge = _NUDGE * np.where(surface.is_bounded, 1, 1 + np.abs(best.q)) * self._rng.uniform(0.5, 1, is_free.size)
-        nudge *= self._rng.choice([-1, 1], nudge.size) * is_free
+        nudge = self._nudge(best) * is_free
         for way in (nudge, -nudge):
             start = surface.at(best.q + way)
             if start.height == -np.inf:
                 continue
-            point = self.summit(start)
+            point = self.summit(start, best)
             gaps = np.abs(surface.values(point.q) - values) / (1 + np.abs(values))
             if is_higher(point, best):
                 return point
