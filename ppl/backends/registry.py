@@ -9,7 +9,9 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from ppl.backends.finite import startup_cost
 from ppl.backends.protocol import Backend, Plan, Refusal, Request
+from ppl.data.reuse import recent
 from ppl.errors import Error, Intractable, ModelError, did_you_mean, listing, nearest
 from ppl.factors.graph import FactorGraph
 
@@ -21,6 +23,8 @@ GROUP = "ppl.backends"
 RUN_OPTIONS = ("chains", "warmup", "draws", "max_sweeps", "max_memory", "checkpoint")
 # No other method could save a noticeable time over a plan this cheap.
 _NEGLIGIBLE_COST = 1e5
+# Questions whose method is remembered.
+_KEPT = 16
 
 
 @cache
@@ -91,6 +95,28 @@ def choose(graph: FactorGraph, request: Request, method: str, ask_all: bool = Fa
         return Choice(method, {method: _ask(backend, graph, request)})
     if request.options:
         _require_known(request, option_names(method), "there is no option")
+    elif not (ask_all or graph.prior or startup_cost(graph, request)):
+        return _as_last_time(graph, request)
+    return _among_all(graph, request, ask_all)
+
+
+def _as_last_time(graph: FactorGraph, request: Request) -> Choice:
+    """Only the exact method that won is asked again, for as long as the data that decided it stays the same."""
+    choices = []
+
+    def winner() -> str | None:
+        choices.append(choice := _among_all(graph, request))
+        return choice.method if choice.method and backend_named(choice.method).exact else None
+
+    asked = request.maximise, None if request.targets is None else tuple(target.name for target in request.targets)
+    method = graph.store.remember(recent(graph.memo.setdefault("methods", {}), asked, dict, _KEPT), "winner", winner)
+    if choices:
+        return choices[0]
+    reply = _ask(backend_named(method), graph, request) if method else None
+    return Choice(method, {method: reply}) if method and isinstance(reply, Plan) else _among_all(graph, request)
+
+
+def _among_all(graph: FactorGraph, request: Request, ask_all: bool = False) -> Choice:
     replies: dict[str, Plan | Refusal] = {}
     exact = [pair for pair in _working_backends() if pair[1].exact and pair[1].rank is not None]
     chosen, best = None, math.inf

@@ -15,6 +15,7 @@ from ppl.ir.matrices import apply_to_matrices
 from ppl.ir.operations import Numbers
 from ppl.ir.order import components, depths, find_cycle
 from ppl.ir.reads import reads_of, spans_of
+from ppl.ir.sums import difference, tidied
 from ppl.ir.terms import Term, index
 
 DRAW = index("draw")
@@ -61,8 +62,13 @@ def _runs_forward(store: Store, group: list[Array]) -> bool:
     for own, array in enumerate(group):
         axes, term = store.program.recipe(array)
         for read in reads_of(term, group.__contains__):
-            other, size = group.index(read.array), store.count(read.array.axes)
-            is_whole = len(read.array.axes) == len(store.program.recipe(read.array)[0])
+            other, is_whole = group.index(read.array), len(read.array.axes) == len(store.program.recipe(read.array)[0])
+            if is_whole and read.array.axes == axes:
+                # A fixed lag needs no look at the data, since the checks have shown that it stays in range.
+                ahead = difference(tidied(read.address), tidied(read.array.address))
+                if ahead.op == "const" and ahead.value < (other < own):
+                    continue
+            size = store.count(read.array.axes)
             starts = None if is_whole else piece_starts(store, read.array)
             for points in store.runs(axes):
                 spans = spans_of(read, points, store.bounds, size)

@@ -11,6 +11,14 @@ from ppl.ir.operations import Numbers
 T = TypeVar("T")
 # Something about an array, such as its values or which of them are hidden.
 Key = tuple[str, Array]
+_GLANCE = 64
+
+
+def _are_same(first: Numbers, second: Numbers) -> bool:
+    """To the bit, so that gaps match. New values mostly differ from the start."""
+    return first is second or (
+        first[:_GLANCE].tobytes() == second[:_GLANCE].tobytes() and first.tobytes() == second.tobytes()
+    )
 
 
 class _Analysis:
@@ -72,7 +80,7 @@ class Tracked:
         for key, before in analysis.reads.items():
             if self._same.get(key) is not before:
                 now = self._fetch(key)
-                if now is not before and now.tobytes() != before.tobytes():
+                if not _are_same(now, before):
                     return False
                 self._same[key] = before
         if not all(map(self._holds, analysis.uses)):
@@ -106,7 +114,7 @@ class Settled:
             return True
         for key, before in analysis.reads.items():
             now = self._known.get(key)
-            if now is None or (now is not before and now.tobytes() != before.tobytes()):
+            if now is None or not _are_same(now, before):
                 return False
         return all(map(self._is_stable, analysis.uses))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ class Chains:
     along: int
     memo: Memo = field(default_factory=dict)
 
-    @property
+    @cached_property
     def states(self) -> int:
         return math.prod(slot.size for slot in self.slots)
 
@@ -115,6 +115,10 @@ def find_any_chains(graph: FactorGraph, nodes: Sequence[Variable]) -> Chains | N
 
 
 def _found(graph: FactorGraph, nodes: Sequence[Variable], along: int) -> Chains | None:
+    return graph.remember(("chains along", along, *nodes), lambda: _find(graph, nodes, along))
+
+
+def _find(graph: FactorGraph, nodes: Sequence[Variable], along: int) -> Chains | None:
     store = graph.store
     if along < 0 or any(node.is_vector for node in nodes):
         return None
@@ -123,14 +127,12 @@ def _found(graph: FactorGraph, nodes: Sequence[Variable], along: int) -> Chains 
         return None
     slots = tuple(Slot(node, 0, int(high - low) + 1, int(low)) for node, (low, high) in zip(nodes, limits))
 
-    def patterns() -> tuple[frozenset[Factor], frozenset[Variable]]:
-        cut = frozenset(factor for factor in graph.factors if graph.inactive(factor) is not None)
-        return cut, frozenset(node for node in nodes if not graph.unknown(node.stored).all())
-
+    cut = frozenset(factor for factor in graph.factors if graph.inactive(factor) is not None)
+    seen = frozenset(node for node in nodes if not graph.unknown(node.stored).all())
     # New lengths and new gaps need no new analysis, and so no new code.
-    key = "chains", slots, along, *graph.remember(("chain patterns", slots), patterns)
+    key = "chains", slots, along, cut, seen
     if key not in graph.memo:
-        graph.memo[key] = _Finder(graph, slots, *key[2:]).chains()
+        graph.memo[key] = _Finder(graph, slots, along, cut, seen).chains()
     found: Chains | None = graph.memo[key]
     return found if found and (found.fits is TRUE or store.instances(found.axes[:-1])(found.fits).all()) else None
 

@@ -26,7 +26,7 @@ class Environment:
     def __init__(
         self, slots: Mapping[Slot, int], offsets: Mapping[Array, int], plane: int, values: Callable[[Array], Numbers]
     ) -> None:
-        self._arrays: list[Numbers] = []
+        self._arrays: dict[tuple[Array, int], tuple[int, Numbers]] = {}
         addresses = []
         for slot in slots:
             if isinstance(slot, str):
@@ -36,9 +36,19 @@ class Environment:
             elif slot[0] in offsets:
                 addresses.append(offsets[slot[0]] + slot[1] * plane)
             else:
-                self._arrays.append(_native(values(slot[0]), *slot))
-                addresses.append(self._arrays[-1].ctypes.data)
+                self._arrays[slot] = len(addresses), (own := _native(values(slot[0]), *slot))
+                addresses.append(address_of(own))
         self.table = np.array([*addresses, 0], dtype=np.int64)
+
+    def replacing(self, values: Mapping[Array, Numbers]) -> Environment:
+        """The same, but for these arrays."""
+        other = Environment.__new__(Environment)
+        other._arrays, other.table = self._arrays.copy(), self.table.copy()
+        for slot, (at, _) in self._arrays.items():
+            if slot[0] in values:
+                other._arrays[slot] = at, (own := _native(values[slot[0]], *slot))
+                other.table[at] = address_of(own)
+        return other
 
     def call(self, address: int, state: Numbers, out: Numbers, unit: int = 0) -> float:
         """Run a generated function."""

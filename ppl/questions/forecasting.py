@@ -33,7 +33,6 @@ def forecast(
     if steps is None and future is None:
         raise ModelError("a forecast needs a number of `steps`, or the `future` values of its inputs")
     axes = _time(program, along)
-    _refuse_length_readers(program, axes[-1])
     old = Question(compilations, Call(call.data, ignore_unknown=call.ignore_unknown)).graph.store
     lengthening = Lengthening(old, axes, steps, Supplied(program, future, call.ignore_unknown))
     data = lengthening.data()
@@ -60,6 +59,15 @@ def forecast(
 
 def _time(program: Program, along: str | None) -> tuple[Axis, ...]:
     """The axis of time, after those that its length depends on."""
+    if (key := ("time", repr(along))) not in program.memo:
+        axes = _find_time(program, along)
+        _refuse_length_readers(program, axes[-1])
+        program.memo[key] = axes
+    found: tuple[Axis, ...] = program.memo[key]
+    return found
+
+
+def _find_time(program: Program, along: str | None) -> tuple[Axis, ...]:
     plates = {
         name: (factor.axes, axis)
         for factor in program.body.factors

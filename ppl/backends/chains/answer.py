@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.backends.chains.code import Blocks, Job
 from ppl.backends.chains.passes import Passes, most_probable
-from ppl.backends.chains.sharing import sharing_of
+from ppl.backends.chains.sharing import Sharing, sharing_of
 from ppl.backends.finite import impossible
 from ppl.backends.protocol import Maximum
 from ppl.compiler.program import Variable
@@ -18,6 +18,7 @@ from ppl.data.derived import Batch
 from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.sequences import Chains
+from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.native.linking import Environment
 from ppl.native.module import Module
@@ -26,14 +27,28 @@ from ppl.results.exact import USE_A_SAMPLER, ExactAnswer, with_unknowns
 
 
 def job_for(graph: FactorGraph, chains: Chains) -> Job:
-    sharing = sharing_of(chains, graph)
+    """All but the observed values is kept from the last call, since on a short series that is most of the work."""
+    sharing = graph.remember(("sharing", chains), lambda: sharing_of(chains, graph))
+    job, observed = graph.remember(("job", chains, sharing), lambda: _unobserved_job(graph, chains, sharing))
+    return job.linked(job.environment.replacing({array: job.blocks.values(array, graph) for array in observed}))
+
+
+def _unobserved_job(graph: FactorGraph, chains: Chains, sharing: Sharing) -> tuple[Job, list[Array]]:
+    """With the arrays whose values it lacks."""
     if ("code", sharing) not in chains.memo:
         blocks = Blocks(chains, sharing, Arena({}), {})
         module = Module({}, blocks.arena.local, blocks.lengths)
         chains.memo["code", sharing] = blocks, module, module.compile(blocks.functions)
     blocks, module, addresses = chains.memo["code", sharing]
-    environment = Environment(module.slots, blocks.arena.local, 0, lambda array: blocks.values(array, graph))
-    return Job(blocks, addresses, environment, graph.store)
+    observed: dict[Array, None] = {}
+
+    def values(array: Array) -> Numbers:
+        if not blocks.origins.get(array, array).is_random:
+            return np.asarray(blocks.values(array, graph))
+        observed[array] = None
+        return np.zeros(0)
+
+    return Job(blocks, addresses, Environment(module.slots, blocks.arena.local, 0, values), graph.store), list(observed)
 
 
 def _whole(graph: FactorGraph, chains: Chains, total: float) -> float:

@@ -19,6 +19,7 @@ from ppl.ir.formulas import maximum, minimum
 from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.sums import difference
 from ppl.ir.terms import ZERO, Term, cast, const, index, load, rewrite, substitute, subterms
+from ppl.native.kernel import address_of
 from ppl.native.linking import Environment
 from ppl.native.rooms import Arena, Weighted, nested
 from ppl.native.statements import UNIT, Function, Put, Repeat
@@ -36,6 +37,8 @@ class Blocks:
         self.chains, self.arena, self.held, k = chains, arena, held, chains.states
         self.made: dict[Array, Callable[[FactorGraph], Numbers]] = dict(chains.made)
         self._rows, self._counts, self.lengths = dict[Array, Array](), dict[Array, Term](), dict[Array, Term]()
+        # The array that each row holds the values of.
+        self.origins: dict[Array, Array] = {}
         self.lanes = 2 if k <= 2 else 4 if k <= 4 else 8 if k <= 8 else WIDEST
         self.width, height = k + -k % self.lanes, self.lanes if k <= 8 else k + -k % 4
         self.tables, kinds = cases(sharing.tie), cases(sharing.own)
@@ -102,13 +105,15 @@ class Blocks:
                 # The store keeps whole numbers as doubles too, so they need no copy.
                 row = self._rows[array] = Array(array.name, "real", bounds=array.bounds)
                 self.made[row], self.lengths[row] = partial(self.values, array), self._count(array)
+                self.origins[row] = array
             return cast(load(self._rows[array], STEP + offset), array.kind)
 
         return rewrite(term, rule)
 
     def _count(self, array: Array) -> Term:
         def count(graph: FactorGraph) -> Numbers:
-            return np.array([graph.store.count(array.axes) if array in self.held else self.values(array, graph).size])
+            is_known = array not in self.held and not array.is_random
+            return np.array([self.values(array, graph).size if is_known else graph.store.count(array.axes)])
 
         if array not in self._counts:
             self._counts[array] = load(Array("count", "int"))
@@ -140,19 +145,21 @@ class Job:
     def __init__(self, blocks: Blocks, addresses: Sequence[int], environment: Environment, store: Store) -> None:
         starts, record = sequence_starts(store, blocks.chains), blocks.record.copy()
         self.blocks, self.record, self.environment, self.starts = blocks, record, environment, starts
-        record[b.OWN_CODE : b.ENV + 1] = *addresses, environment.table.ctypes.data
+        record[b.OWN_CODE : b.ENV + 1] = *addresses, address_of(environment.table)
         self.steps, self.states = int(starts[-1]), blocks.chains.states
         count = math.ceil(self.steps / max(_FEWEST_STEPS, _PART_WORK / (_STEP_WORK + self.states**2)))
-        self.parts = np.unique(self._cuts(np.linspace(0, self.steps, count + 1)))
-        record[[b.SEQUENCES, b.STARTS, b.CUTS, b.STREAMS]] = (
-            starts.size - 1,
-            starts.ctypes.data,
-            self.parts.ctypes.data,
-            1,
-        )
+        cuts = self._cuts(np.arange(count + 1) * self.steps // max(1, count))
+        self.parts = cuts if count <= 1 else np.unique(cuts)
+        record[b.SEQUENCES], record[b.STREAMS] = starts.size - 1, 1
+        record[b.STARTS], record[b.CUTS] = address_of(starts), address_of(self.parts)
 
-    def _cuts(self, places: Numbers) -> Numbers:
-        steps = places.astype(np.int64)
+    def linked(self, environment: Environment) -> Job:
+        """The same job on other values."""
+        other = Job.__new__(Job)
+        vars(other).update(vars(self), environment=environment, record=self.with_fields({b.ENV: environment.table}))
+        return other
+
+    def _cuts(self, steps: Numbers) -> Numbers:
         return self.starts[self.starts.searchsorted(steps)] if self.blocks.chains.is_tied else steps
 
     def stream_cuts(self) -> Numbers | None:
@@ -167,5 +174,5 @@ class Job:
         """An array stands for its address, so the caller must keep it."""
         record = self.record.copy()
         for field, value in fields.items():
-            record[field] = value.ctypes.data if isinstance(value, np.ndarray) else value
+            record[field] = address_of(value) if isinstance(value, np.ndarray) else value
         return record
