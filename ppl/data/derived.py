@@ -14,7 +14,7 @@ from ppl.ir.evaluate import Indices, Points, gather, row_numbers
 from ppl.ir.matrices import apply_to_matrices
 from ppl.ir.operations import Numbers
 from ppl.ir.order import components, depths, find_cycle
-from ppl.ir.reads import reads_of, spans_of
+from ppl.ir.reads import reads_of, spans_before, spans_of
 from ppl.ir.sums import difference, tidied
 from ppl.ir.terms import Term, index
 
@@ -51,7 +51,7 @@ def dependencies(store: Store, group: list[Array]) -> tuple[Numbers, Numbers, Nu
     for start, (axes, term) in zip(starts, recipes):
         points = store.instances(axes)
         for read in reads_of(term, group.__contains__):
-            pieces, addresses = spans_of(read, points, store.bounds, store.count(read.array.axes)).pairs()
+            pieces, addresses = spans_before(group, read, points, store.bounds, store.count(read.array.axes)).pairs()
             children.append(start + pieces)
             parents.append(starts[group.index(read.array)] + piece_of(store, read.array, addresses))
     return starts, np.concatenate(children), np.concatenate(parents)

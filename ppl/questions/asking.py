@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.backends.protocol import Maximum, Plan, Request
+from ppl.backends.protocol import Division, Maximum, Plan, Request
 from ppl.backends.registry import Choice, choose
 from ppl.compiler.compile import Compiler
 from ppl.compiler.program import Fragment, Variable
+from ppl.data.partitions import has_partitions
 from ppl.data.sources import Supplied
 from ppl.distributions.laws import Law
 from ppl.errors import Error, ModelError, NotConverged, counted, within_limits
@@ -27,6 +28,9 @@ from ppl.questions.scope import Compiled, Scope
 from ppl.results.assignment import Assignment
 from ppl.results.posterior import Answer, Posterior, Quantity
 from ppl.workers import Workers, workers_of
+
+if TYPE_CHECKING:
+    from ppl.questions.partitioning import Partitioned
 
 _FAULTS_SHOWN = 6
 # Of the exact methods.
@@ -105,6 +109,8 @@ class Call:
 class Question:
     # The one that it was made for, if any.
     query: tree.Query | None = None
+    # If the data is in partitions, of which `call` and `graph` then have the first.
+    partitions: Partitioned | None = None
 
     def __init__(
         self,
@@ -114,6 +120,11 @@ class Question:
         awaited: frozenset[str] = frozenset(),
     ) -> None:
         """The nodes that are `awaited` will be observed later, so `observe` does not require them now."""
+        if has_partitions(call.data):
+            from ppl.questions.shards import partitioned
+
+            self.partitions = partitioned(compilations, call)
+            call = self.partitions.call
         do, likelihood, variables = call.do or {}, call.likelihood or {}, compilations.plain.program.variables
         forced = [key if key in variables else compilations.plain.elements("do", str(key))[0].name for key in do]
         if call.conditions:
@@ -189,7 +200,6 @@ class Question:
             maximise,
             self.call.seed,
             self.call.threads,
-            workers=self.call.workers,
         )
 
     def choice(
@@ -198,12 +208,12 @@ class Question:
         maximise: bool = False,
         ask_all: bool = False,
         sweeper: Callable[..., None] | None = None,
+        division: Division | None = None,
     ) -> Choice:
         memo = self.graph.program.memo
         request = self.request(targets, maximise)
-        choice = choose(
-            self.graph, replace(request, sweeper=sweeper) if sweeper else request, self.call.method, ask_all
-        )
+        request = replace(request, sweeper=sweeper, division=division) if sweeper or division else request
+        choice = choose(self.graph, request, self.call.method, ask_all)
         memo["calls"] = memo.get("calls", 1) + (not ask_all)
         return choice
 
@@ -223,6 +233,10 @@ class Question:
         posterior = Posterior(
             answer, answer.method or method, self.resolve, targets, self._ask_again if may_ask_again else None
         )
+        if self.partitions:
+            from ppl.questions.shards import OverPartitions
+
+            posterior = OverPartitions(answer, self, targets)
         if answer.faults and not ("draws" in self.call.options or "max_iter" in self.call.options):
             raise not_converged(posterior)
         return posterior
@@ -230,7 +244,10 @@ class Question:
     @contextmanager
     def _plan_on(self, workers: Workers, targets: list[Quantity] | None) -> Iterator[tuple[str, Plan]]:
         if self.call.method == "variational":
-            yield self.choice(targets).plan()
+            from ppl.questions.shards import divided_among
+
+            with divided_among(workers, self) as division:
+                yield self.choice(targets, division=division).plan()
             return
         from ppl.questions.chains import sweeping_on
 
