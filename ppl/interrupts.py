@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -9,25 +10,43 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+# So many values can be summarised in a few tenths of a second.
+_BRIEF = 1 << 20
+
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a sampler. `make` gives what it had drawn, if anything."""
+    """Ctrl-C stopped a sampler. `make` gives what it had drawn, if anything, thinned to about so many values."""
 
-    def __init__(self, make: Callable[[], Any] | None = None) -> None:
+    def __init__(self, make: Callable[[float], Any] | None = None) -> None:
         super().__init__(*["the draws so far are in this exception's `posterior`"] * bool(make))
-        self.make = make
+        self.make, self._most = make, math.inf
 
     @cached_property
     def posterior(self) -> Any:
         """None if no draw had been kept. It is summarised only now, so that Ctrl-C need not wait for that."""
-        return self.make() if self.make else None
+        return self.make(self._most) if self.make else None
+
+    def thin(self) -> None:
+        """Before `posterior` is read: leave it few enough draws to be summarised at once."""
+        self._most = _BRIEF
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Interrupted, ()
 
 
 @contextmanager
-def postponed(tidy: Callable[[], None]) -> Iterator[Callable[[], None]]:
+def keeping(so_far: Callable[[], Callable[[float], Any] | None]) -> Iterator[None]:
+    """Ctrl-C becomes `Interrupted`, with what `so_far` then gives unless it already carries draws."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        if isinstance(stop, Interrupted) and stop.make:
+            raise
+        raise Interrupted(so_far()).with_traceback(stop.__traceback__) from None
+
+
+@contextmanager
+def postponed(tidy: Callable[[], None] = lambda: None) -> Iterator[Callable[[], None]]:
     """Ctrl-C waits until the function that this gives is called, and for `tidy`. A second one does not wait."""
     usual, waiting = signal.getsignal(signal.SIGINT), list[Any]()
     if threading.current_thread() is not threading.main_thread() or not callable(usual):

@@ -224,7 +224,9 @@ class Question:
                 answer = plan.run()
             except Interrupted as stop:
                 if so_far := stop.make:
-                    stop.make = lambda: Posterior(part := so_far(), part.method or method, self.resolve, targets)
+                    stop.make = lambda most: Posterior(
+                        part := so_far(most), part.method or method, self.resolve, targets
+                    )
                 raise
         if not isinstance(answer, Answer):
             raise _wrong_result(method, answer, "Answer")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.backends.interrupted import interruption
 from ppl.backends.mcmc.checkpoints import Checkpoint
 from ppl.backends.mcmc.machine import Chain, Sampler, Visited
 from ppl.backends.mcmc.recording import Recorder
@@ -19,7 +20,7 @@ from ppl.backends.mcmc.sweeping import Round, Sweeping
 from ppl.backends.protocol import Request
 from ppl.errors import Intractable, counted
 from ppl.factors.graph import FactorGraph
-from ppl.interrupts import Interrupted
+from ppl.interrupts import keeping
 from ppl.ir.operations import Numbers
 from ppl.results.posterior import Answer
 from ppl.results.sampled import Record, SampledAnswer
@@ -64,11 +65,9 @@ def sample(
         else:
             run = Run(graph, sampler, *shared, rival)
         run.checkpoint = checkpoint
-        try:
+        with keeping(lambda: run.so_far()):
             while isinstance(outcome := run.until_checked(), Run):
                 run = outcome
-        except KeyboardInterrupt as stop:
-            raise Interrupted(run.so_far()).with_traceback(stop.__traceback__) from None
         return outcome
 
 
@@ -87,10 +86,6 @@ def _followed(
 
 def _tried(sampler: Sampler, need: float) -> Rival:
     return Rival(lambda: sampler, need)
-
-
-def interruption(name: str) -> Fault:
-    return Fault(name, name, "slow", "and the rest were interrupted before the checks had passed")
 
 
 def _fewest_hits(records: list[Record]) -> float:
@@ -210,7 +205,7 @@ class Run(Sweeping):
         faults = [interruption(record.quantity.name) for record in records[:1] if is_cut] + faults
         note = f"{counted(self.settings.chains, 'chain')} of {counted(recorder.length, 'draw')}"
         note += f" from {counted(self.swept, 'sweep')}{recorder.alignment.note}"
-        shape, sweeps = (self.settings.chains, recorder.length), recorder.length * self._thin
+        shape, sweeps = (self.settings.chains, recorder.length), recorder.done * self._thin
         answer = SampledAnswer(self.graph, records, shape, faults, self._acceptance(), note, sweeps)
         answer.method = self.sampler.method
         answer.sample_stats = {
@@ -218,16 +213,16 @@ class Run(Sweeping):
         }
         return answer
 
-    def so_far(self) -> Callable[[], Answer] | None:
+    def so_far(self) -> Callable[[float], Answer] | None:
         """After Ctrl-C: what makes an answer of the draws at hand, if there are any."""
         recorder, earlier, filled = self._recorder, self._earlier, self.round.filled
         if not recorder or (recorder.done + filled) * self._thin <= (earlier.sweeps if earlier else 0):
-            return (lambda: earlier) if earlier else None
+            return (lambda _: earlier) if earlier else None
 
-        def make() -> SampledAnswer:
+        def make(most: float) -> SampledAnswer:
             if filled:
                 self._hand_over(recorder, self._buffer[:, :, :filled])
-            recorder.cut_short()
+            recorder.cut_short(most)
             records, faults = recorder.finish()
             noted = [tuner.finish() for _, tuner in self.tuners]
             faults += [fault for _, found in noted for fault in found]

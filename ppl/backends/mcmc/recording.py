@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.backends.interrupted import thinning
 from ppl.backends.mcmc.checkpoints import plain_state, restore_plain
 from ppl.backends.mcmc.state import Places
 from ppl.data.derived import Batch
@@ -191,14 +192,16 @@ class Recorder:
         own = [track for track in self.tracks if self.whole is None or not self._is_direct(track)]
         return [draws for draws in (self.whole, *(track.draws for track in own)) if draws is not None]
 
-    def cut_short(self) -> None:
-        """So that `finish` tells of the draws that have been added."""
+    def cut_short(self, most: float) -> None:
+        """So that `finish` tells of the draws that have been added, thinned to about `most` values."""
         if self.batched < self.done:
             self.end_batch(int(2 * self.done > self.length))
-        self.length, self.whole = self.done, None
+        width = self.chains * sum(len(track.draws) for track in self.tracks if track.draws is not None)
+        step = thinning(self.done, width, most)
+        self.length, self.whole = -(-self.done // step), None
         for track in self.tracks:
             if track.draws is not None:
-                track.draws = track.draws[:, :, : self.done].copy(order="K")
+                track.draws = track.draws[:, :, : self.done : step].copy(order="K")
 
     def end_batch(self, half: int) -> None:
         self.batched = self.done
@@ -224,7 +227,7 @@ class Recorder:
             if track.running:
                 found, tallies = track.running.diagnose(), track.running.tallies
                 table = (
-                    (tallies / (self.chains * self.length), track.running.least + np.arange(tallies.shape[1]))
+                    (tallies / (self.chains * self.done), track.running.least + np.arange(tallies.shape[1]))
                     if tallies.size
                     else None
                 )

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
+from ppl.backends.options import whole_number
 from ppl.errors import ModelError, did_you_mean
 
 REWRITES = ("summing", "noncentring", "blocking", "collapsing", "statistics")
@@ -68,9 +67,7 @@ def _checked(name: str, value: Any) -> Any:
         if not isinstance(value, Real) or not 0 < float(value) < 1:
             raise ModelError(f"`target_accept` must be a number between 0 and 1, not {value!r}")
         return float(value)
-    least = int(name != "warmup")
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
+    value = whole_number({name: value}, name, least=int(name != "warmup"))
     if value > _MOST.get(name, value):
         raise ModelError(f"`{name}` is at most {_MOST[name]:,}, not {value}")
     return value

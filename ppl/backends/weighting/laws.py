@@ -56,7 +56,8 @@ class LawCases:
                 self._weighing.append((factor, places[varies], points.select(varies)))
                 self.bound += self._bound(*self._weighing[-1])
         self._values = int(self._starts[-1]) + sum(len(points) for *_, points in self._weighing)
-        self.case_bytes, self.cost = 8 * int(self._starts[-1]), 50.0 * (self._values + 2)
+        self.width = int(self._starts[-1])
+        self.case_bytes, self.cost = 8 * self.width, 50.0 * (self._values + 2)
 
     def _bound(self, factor: Factor, places: Numbers, points: Points) -> float:
         owner, subject = factor.owner, self.graph.describe(factor, places[0])

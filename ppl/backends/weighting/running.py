@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from ppl import progress
+from ppl.backends.interrupted import interruption, thinning
+from ppl.backends.mcmc.settings import Settings
 from ppl.backends.options import whole_number
 from ppl.backends.protocol import Plan, Refusal, Request
 from ppl.backends.registry import backend_named
@@ -17,12 +19,14 @@ from ppl.backends.weighting.pool import Pool
 from ppl.backends.weighting.tables import TableCases
 from ppl.errors import Intractable, NotConverged, counted, listing
 from ppl.factors.graph import FactorGraph
+from ppl.interrupts import keeping, postponed
 from ppl.ir.operations import Numbers
 from ppl.results.posterior import Answer
+from ppl.results.sampled import MOST_DRAWS
 from ppl.results.verdict import LEAST_ESS, Fault
 from ppl.results.weighted import WeightedAnswer, Weights
 
-_CHAINS, _FIRST_DRAWS = 4, 1000
+_FIRST_DRAWS = 1000
 # The default budget, in rough nanoseconds and in cases.
 _MOST_COST, _FEWEST_CASES, _MOST_CASES = 1e10, 64_000, 100_000_000
 # A run that passes goes on, within this share of the default budget, while what it has not met could matter.
@@ -31,6 +35,7 @@ _FEWEST_HITS = 100
 # How far the estimate of the evidence may fall short: in standard errors, and then in all.
 _MOST_ERRORS, _MOST_MISSED = 5, 0.01
 _MOST_BYTES, _FEWEST_KEPT, _MOST_KEPT = 1 << 28, 1024, 1 << 22
+_MOST_NEEDED = 1 << 28
 
 
 def plan_run(graph: FactorGraph, request: Request, rejects: bool) -> Plan | Refusal:
@@ -47,7 +52,7 @@ def plan_run(graph: FactorGraph, request: Request, rejects: bool) -> Plan | Refu
     run = _Run(source, request, rejects, rng)
     fate = "keep each with the chance that it fits the evidence" if rejects else "weigh each by the evidence"
     steps = [f"draw cases forward, up to {run.budget:,}, and {fate}"]
-    return Plan(run.until_checked, source.cost * run.first, lambda: steps)
+    return Plan(run.answer, source.cost * run.first, lambda: steps)
 
 
 class _Run:
@@ -56,12 +61,17 @@ class _Run:
     ) -> None:
         options = request.options
         self.source, self.graph, self.request, self.rejects, self.rng = source, source.graph, request, rejects, rng
-        whole_number(options, "warmup", 0)
-        self.chains, self.draws = whole_number(options, "chains") or _CHAINS, whole_number(options, "draws")
+        counts = Settings.of(options)
+        self.chains, self.draws = counts.chains, counts.draws
         self.needed = max(whole_number(options, "effective_size") or 0, LEAST_ESS)
         self.first = self.chains * (self.draws or _FIRST_DRAWS)
+        if self.first > MOST_DRAWS:
+            raise Intractable(f"`draws` times `chains` is at most {MOST_DRAWS:,}", help="ask for fewer draws")
+        if self.needed > LEAST_ESS and self.needed * source.width > _MOST_NEEDED:
+            message = f"that `effective_size` would keep cases of over {_MOST_NEEDED:,} values in all"
+            raise Intractable(message, help=f"ask for at most {max(LEAST_ESS, _MOST_NEEDED // source.width):,}")
         usual = int(np.clip(_MOST_COST / source.cost, _FEWEST_CASES, _MOST_CASES))
-        self.budget = self.chains * (whole_number(options, "max_sweeps") or 0)
+        self.budget = self.chains * (counts.max_sweeps or 0)
         self.budget = self.budget or max(usual, 16 * self.first, 16 * self.needed)
         self.budget = self.first if self.draws and not rejects else self.budget
         self.cautious = min(int(usual * _CAUTION), self.budget)
@@ -69,7 +79,17 @@ class _Run:
         # A pool that is full must still be able to pass.
         self.pool = Pool(max(capacity, 2 * self.needed), source.bound if rejects else -np.inf, rng)
 
-    def until_checked(self) -> WeightedAnswer:
+    def answer(self) -> WeightedAnswer:
+        with keeping(lambda: self._so_far if self.pool.held else None):
+            return self._until_checked()
+
+    def _so_far(self, most: float) -> WeightedAnswer:
+        pool = self.pool
+        pool.capacity = min(pool.capacity, pool.held // thinning(pool.held, self.source.width, most, _FEWEST_KEPT))
+        logs, cases = pool.contents()
+        return self._answer(Weights(logs), cases, is_cut=True)
+
+    def _until_checked(self) -> WeightedAnswer:
         pool, goal, may_be_impossible = self.pool, self.first, True
         while True:
             self._draw(min(goal, self.budget))
@@ -104,7 +124,9 @@ class _Run:
         pool, most = self.pool, self.first if self.rejects and self.draws else None
         step = min(self.source.cases_at_once, max(1024, int(1e8 / self.source.cost)))
         while pool.tried < goal and pool.fitted != most:
-            pool.add(*self.source.weigh(min(step, goal - pool.tried)), most)
+            logs, cases = self.source.weigh(min(step, goal - pool.tried))
+            with postponed():
+                pool.add(logs, cases, most)
             progress.report("drawing cases", pool.tried / self.budget)
 
     def _could_be_outweighed(self, weights: Weights) -> bool:
@@ -127,16 +149,17 @@ class _Run:
         chances = [probs.min() for event in events if (probs := answer.estimate(event).probs) is not None]
         return bool(min(chances, default=1) * answer.weights.size < _FEWEST_HITS)
 
-    def _answer(self, weights: Weights, cases: Numbers) -> WeightedAnswer:
+    def _answer(self, weights: Weights, cases: Numbers, is_cut: bool = False) -> WeightedAnswer:
         pool = self.pool
         if self.rejects:
             note, length = f"{pool.fitted:,} of {counted(pool.tried, 'case')} accepted", pool.held // self.chains
         else:
             note = f"{counted(pool.tried, 'case')}, effective sample size {weights.size:,.0f}"
             length = self.draws or max(_FIRST_DRAWS, int(weights.size) // self.chains)
+            length = min(length, pool.held // self.chains) if is_cut else length
         note += f"; {pool.held:,} kept, to save memory" * (pool.held < pool.fitted)
         shape = (self.chains, length) if length else (1, pool.held)
-        faults = self._faults(weights)
+        faults = [interruption(node.name) for node in self.graph.program.nodes[:1]] if is_cut else self._faults(weights)
         return WeightedAnswer(
             self.graph, self.source.batch(cases), weights, shape, self.request.targets, faults, note, self.rng
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from mmap import PAGESIZE
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import joined, starts_of
 from ppl.results.arranging import arrange, labels_of
-from ppl.threads import thread_count
+from ppl.threads import in_threads, thread_count
 
 _BYTES_A_THREAD = 1 << 24
 
@@ -108,10 +107,9 @@ def _fill(source: TableCases, labels: _Labels, room: Numbers, starts: Numbers, c
         write(np.arange(count))
         return
     shares = np.array_split(np.arange(count), threads)
-    with ThreadPoolExecutor(threads) as pool:
-        # The shares are interleaved, so every thread would otherwise wait for the same fresh pages.
-        list(pool.map(lambda part: part[::PAGESIZE].fill(0), np.array_split(room, threads)))
-        list(pool.map(write, shares))
+    # The shares are interleaved, so every thread would otherwise wait for the same fresh pages.
+    list(in_threads(lambda part: part[::PAGESIZE].fill(0), np.array_split(room, threads), threads))
+    list(in_threads(write, shares, threads))
     # One thread's overrun may have met the start of the next one's share.
     for share in shares[1:]:
         write(share[: kernels.PIECE])

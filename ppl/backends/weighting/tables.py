@@ -76,7 +76,7 @@ class TableCases:
     def __init__(self, graph: FactorGraph, rng: np.random.Generator) -> None:
         network = network_of(graph)
         self.graph, self.structure, self.evidence = graph, network.structure, network.evidence
-        self._potentials, self._done = network.potentials(), 0
+        self._potentials, self._done, self.width = network.potentials(), 0, self.evidence.size
         self._keys = rng.integers(1 << 64, size=self.evidence.size, dtype=np.uint64)
 
     @staticmethod
@@ -130,7 +130,7 @@ class TableCases:
 
     @property
     def case_bytes(self) -> int:
-        return self.evidence.size * self._kind.itemsize
+        return self.width * self._kind.itemsize
 
     def positions(self, cases: Numbers, order: Numbers | None = None) -> Iterator[tuple[slice, Numbers]]:
         """A run of `cases` at a time, with shape (variables, run). The next run overwrites it."""

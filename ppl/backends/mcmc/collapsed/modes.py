@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.backends.interrupted import interruption, thinning
 from ppl.backends.mcmc.checkpoints import Checkpoint
 from ppl.backends.mcmc.collapsed.answer import ModeAnswer
 from ppl.backends.mcmc.collapsed.sampler import LOG_JOINT, CollapsedSampler, Noting
-from ppl.backends.mcmc.driver import FEWEST_SWEEPS, Run, interruption
+from ppl.backends.mcmc.driver import FEWEST_SWEEPS, Run
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Request
 from ppl.errors import Intractable, counted
 from ppl.factors.symmetry import exchangeable_labels
-from ppl.interrupts import Interrupted
+from ppl.interrupts import keeping
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.labels.modes import Matches, Modes, drift_of, rename
@@ -55,10 +56,8 @@ def sample_one_mode(sampler: CollapsedSampler, request: Request, settings: Setti
             with checkpoint.reading():
                 run.restore(saved)
             del saved
-        try:
+        with keeping(run.so_far):
             return run.until_settled()
-        except KeyboardInterrupt as stop:
-            raise Interrupted(run.so_far()).with_traceback(stop.__traceback__) from None
 
 
 class Gathered(NamedTuple):
@@ -152,10 +151,18 @@ class ModeRun(Run):
             self._gathered = Gathered(best, draws, heights)
             self._shown = self._gathered if heights else None
 
-    def so_far(self) -> Callable[[], ModeAnswer] | None:
+    def so_far(self) -> Callable[[float], ModeAnswer] | None:
         if not (shown := self._shown):
             return None
-        return lambda: self.answer(shown.best, shown.draws, np.array(shown.heights).T, [interruption("log joint")])
+
+        def make(most: float) -> ModeAnswer:
+            width = len(shown.draws) * sum(values.size for values in shown.draws[shown.best][0].values())
+            # The last is kept, and a table's moments need few draws.
+            kept = slice(None, None, -thinning(len(shown.heights), width, most, fewest=2))
+            draws = {at: own[kept][::-1] for at, own in shown.draws.items()}
+            return self.answer(shown.best, draws, np.array(shown.heights[kept][::-1]).T, [interruption("log joint")])
+
+        return make
 
     def _gather(self) -> Gathered:
         first, length = self.round.first, self.round.sweeps

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from ppl.backends.interrupted import interruption
 from ppl.backends.mcmc import driver
 from ppl.backends.mcmc.collapsed.answer import ModeAnswer
 from ppl.backends.mcmc.collapsed.modes import sample_one_mode
@@ -16,6 +18,7 @@ from ppl.backends.mcmc.sampling import cost_of, lines_of
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Plan, Request
 from ppl.factors.forward import require_possible
+from ppl.interrupts import keeping
 from ppl.results.posterior import Answer
 from ppl.results.verdict import LEAST_ESS
 
@@ -40,6 +43,16 @@ def _closed_form(collapse: Collapse, request: Request, settings: Settings) -> Pl
     return Plan(run, sum(collapse.graph.store.count(table.axes) for table in collapse.tables), lambda: lines)
 
 
+def _falling_back_on(answer: Answer) -> AbstractContextManager[None]:
+    """For Ctrl-C in a later run that has no draws yet."""
+
+    def make(_: float) -> Answer:
+        answer.faults = [interruption(answer.graph.latents[0].name), *answer.faults]
+        return answer
+
+    return keeping(lambda: make)
+
+
 def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> Plan:
     if collapse.is_closed_form:
         return _closed_form(collapse, request, settings)
@@ -57,7 +70,8 @@ def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> 
         may_pool = not collapse.tokens and settings.checks == "auto" and first.work < _MOST_POOLED_WORK
         if not (may_pool and mode.turnover > _LOOSE):
             return mode
-        answer = pooled(_PATIENT_WORK)
+        with _falling_back_on(mode):
+            answer = pooled(_PATIENT_WORK)
         return mode if answer.faults and not settings.draws else answer
 
     def run() -> Answer:
@@ -67,7 +81,8 @@ def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> 
             return driver.sample(graph, first, request, settings)
         answer = pooled(_TRIAL_WORK)
         has_modes = answer.faults and all(fault.kind in ("apart", "slow", "divergent") for fault in answer.faults)
-        return one_mode() if has_modes and not settings.max_sweeps else answer
+        with _falling_back_on(answer):
+            return one_mode() if has_modes and not settings.max_sweeps else answer
 
     lines = lines_of(graph, first)
     if (cells := collapse.moving_topic_cells) > _SLOW_CELLS:
