@@ -42,6 +42,11 @@ def _verify(store: Store, check: Check) -> bool:
     passes = ~check.guard | check.holds
     if not store.count(check.axes) or (check.observed and store.hidden(check.observed).all()):
         return True
+    if (
+        not (check.holds.indices or check.holds.is_random or check.holds.may_stray)
+        and store.origin()(check.holds).all()
+    ):
+        return True
     axes = check.axes if check.observed else axes_needed(check.axes, passes, *_terms_shown(check))
     is_free = None
     if check.observed and (store.hidden(check.observed).any() or store.forced(check.observed).any()):
