@@ -78,6 +78,22 @@ def test_many_rows_with_gaps(threads, most_abreast, weak, monkeypatch):
             np.testing.assert_allclose(found[name].probs[row], expected[name].probs, atol=1e-10)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_rows_of_a_grid_that_their_evidence_cuts_up(threads):
+    """An order for all rows would be far worse than each row's own."""
+    model = ppl.parse(
+        "plate i in 12, j in 12 { let near[i, j] = if i * j == 0 then 0 else x[i - 1, j] + x[i, j - 1]\n"
+        "node x[i, j] ~ Binomial(2, 0.2 + near[i, j] / 6) }"
+    )
+    rng = np.random.default_rng(0)
+    cells = np.where(rng.random((20, 12, 12)) < 0.6, np.nan, rng.integers(3, size=(20, 12, 12)))
+    found = model.predict({f"x[{i}, {j}]": cells[:, i, j] for i, j in np.ndindex(12, 12)}, "x[5, 5]", threads=threads)
+    for row in (0, 7, 19):
+        expected = model.infer({"x": cells[row]}, targets="x[5, 5]", method="junction-tree")
+        assert found.log_evidence[row] == pytest.approx(expected.log_evidence)
+        assert found["x[5, 5]"].mean[row] == pytest.approx(expected["x[5, 5]"].mean)
+
+
 def test_an_intervention_on_a_let():
     model = ppl.parse("node a[2] ~ Bernoulli(0.5); let either = any(a); node b ~ Bernoulli(0.4 * either + 0.2 * a[0])")
     found = model.predict({"b": [True, False]}, "a[0]", do={"either": True})

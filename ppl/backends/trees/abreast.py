@@ -15,6 +15,7 @@ from ppl.backends.trees.answer import Solver
 from ppl.backends.trees.kernels import records as r
 from ppl.backends.trees.planning import Asked, Tree, search
 from ppl.backends.trees.running import Run
+from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import NO_CHILD, UNKNOWN, Potentials, Structure, starts_of
 
@@ -33,7 +34,7 @@ def infer_abreast(
     evidence, own = np.append(solver.network.evidence, UNKNOWN), solver.network.potentials()
     tree, sizes = _tree(solver.network.structure, evidence, columns, scopes, order), solver.network.structure.sizes
     starts, column = starts_of(sizes[columns]), np.arange(columns.size).repeat(sizes[columns])
-    value, none = (np.arange(starts[-1]) - starts[column])[:, None], np.zeros(columns.size)
+    value, none = ranks_within(sizes[columns])[:, None].astype(cases.dtype), np.zeros(columns.size)
     weights = np.append(own.weights, np.empty(value.size * WIDTH))
     fits = weights[own.weights.size :].reshape(-1, WIDTH)
     offsets = np.append(own.offsets, own.weights.size + starts[:-1] * WIDTH)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -13,14 +12,15 @@ from ppl.backends.trees import abreast
 from ppl.backends.trees.answer import Solver
 from ppl.backends.trees.kernels import records as r
 from ppl.backends.trees.planning import Asked, Tree, search
-from ppl.backends.trees.running import normalise
+from ppl.backends.trees.running import Run, normalise
 from ppl.backends.trees.workers import Route, Worker
 from ppl.ir.operations import Numbers
 from ppl.networks.structure import UNKNOWN
-from ppl.threads import thread_count
+from ppl.threads import in_threads, thread_count
 
 _ROWS_WORTH_A_THREAD = 500
 _COARSE_LOG = 1e3
+_ROWS_SAMPLED, _ROWS_AT_ONCE, _EFFORT = 5, 256, 0.1
 
 
 def infer_cases(solver: Solver, columns: Numbers, cases: Numbers, scopes: Sequence[Numbers]) -> tuple[Numbers, Numbers]:
@@ -65,17 +65,45 @@ def _in_turn(
 ) -> tuple[Numbers, Numbers]:
     asked = Asked(solver.network.structure, scopes)
     totals, results = np.empty(len(cases)), np.zeros((len(cases), int(asked.cells)))
+    cases = np.ascontiguousarray(cases, dtype=np.int64)
     is_heavy = len(cases) * widest.cost > 1e7
     threads = thread_count(solver.threads, len(cases) if is_heavy else len(cases) // _ROWS_WORTH_A_THREAD)
     threads = max(1, min(threads, int(solver.most_bytes // (2 * widest.bytes + 1))))
-    network, cuts = solver.network, np.linspace(0, len(cases), threads + 1).astype(int).tolist()
-    workers = [Worker(Route.along(widest), asked, columns, network.evidence) for _ in range(threads)]
-    for worker, (first, stop) in zip(workers, pairwise(cuts)):
-        worker.take(network.potentials(), cases[first:stop], totals[first:stop], results[first:stop])
-    with ThreadPoolExecutor(threads) as pool:
-        while busy := [worker for worker in workers if worker.rows_left]:
-            list((pool.map if len(busy) > 1 else map)(Worker.advance, busy))
-            progress.report("predicting", 1 - sum(worker.rows_left for worker in workers) / len(cases))
+    structure, potentials = solver.network.structure, solver.network.potentials()
+
+    def planned(row: int) -> tuple[Numbers, Tree | None]:
+        evidence = solver.network.evidence.copy()
+        evidence[columns] = cases[row]
+        return evidence, search(structure, evidence, asked, _EFFORT)
+
+    def in_common_order(evidence: Numbers) -> Tree:
+        tree = search(structure, evidence, asked, 0, widest.order)
+        assert tree is not None
+        return tree
+
+    def gain_by_own_order(row: int) -> float:
+        """In nanoseconds, as measured."""
+        evidence, own = planned(row)
+        saved = in_common_order(evidence).header[r.TOTAL_CELLS] - own.header[r.TOTAL_CELLS] if own else 0
+        return 0.7 * saved - 200 * widest.header[r.BUCKETS] - 4e4
+
+    def take_in_own_order(row: int) -> None:
+        evidence, own = planned(row)
+        run = Run(own if own and own.bytes <= widest.bytes else in_common_order(evidence), potentials, evidence)
+        totals[row], results[row] = run.log_total, run.results
+
+    if is_heavy and sum(map(gain_by_own_order, range(0, len(cases), 1 + len(cases) // _ROWS_SAMPLED))) > 0:
+        for first in range(0, len(cases), _ROWS_AT_ONCE):
+            rows = range(first, min(first + _ROWS_AT_ONCE, len(cases)))
+            for row, _ in zip(rows, in_threads(take_in_own_order, rows, threads), strict=True):
+                progress.report("predicting", (row + 1) / len(cases))
+        return totals, results
+    workers = [Worker(Route.along(widest), asked, columns, solver.network.evidence) for _ in range(threads)]
+    for worker, (first, stop) in zip(workers, pairwise(np.linspace(0, len(cases), threads + 1).astype(int))):
+        worker.take(potentials, cases[first:stop], totals[first:stop], results[first:stop])
+    while busy := [worker for worker in workers if worker.rows_left]:
+        list(in_threads(Worker.advance, busy, threads))
+        progress.report("predicting", 1 - sum(worker.rows_left for worker in workers) / len(cases))
     return totals, results
 
 
@@ -83,5 +111,5 @@ def _distinct(cases: Numbers, sizes: Numbers) -> tuple[Numbers, Numbers | slice]
     """Without repeats, if there are few enough columns for those to be likely; and where each row went."""
     if np.log2(sizes + 1).sum() > 62:
         return cases, slice(None)
-    _, firsts, which = np.unique((cases + 1) @ np.cumprod(np.append(1, sizes + 1))[:-1], True, True)
+    _, firsts, which = np.unique((cases + np.int64(1)) @ np.cumprod(np.append(1, sizes + 1))[:-1], True, True)
     return cases[firsts], which
