@@ -85,6 +85,11 @@ class FactorGraph:
 
         return self.remember("offsets", work)
 
+    @property
+    def element_count(self) -> int:
+        """Of all nodes."""
+        return sum(self.offsets[last.stored] + self.store.count(last.axes) for last in self.program.nodes[-1:])
+
     def unknown_elements(self, nodes: list[Variable] | None = None) -> Numbers:
         """Their numbers, ascending."""
         offsets = self.offsets
@@ -158,7 +163,7 @@ class FactorGraph:
         """
         among, offsets, store = among or self.unknown, self.offsets, self.store
         points = points.with_index(INSTANCE, np.arange(len(points)))
-        width = sum(store.count(node.axes) for node in self.program.nodes[-1:]) + max(offsets.values(), default=0) + 1
+        width = self.element_count + 1
         codes = [np.zeros(0, dtype=np.int64)]
         for read in reads_of(term, lambda array: array in offsets and bool(among(array).any())):
             mask = among(read.array)

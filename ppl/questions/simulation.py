@@ -45,7 +45,7 @@ def draw(question: Question, n: int) -> Batch | Tabled:
     """Straight from each node's distribution if the evidence allows; otherwise from the posterior."""
     graph, call = question.graph, question.call
     n, nodes = checked_count(n), graph.program.nodes
-    values = n * _elements(graph)
+    values = n * graph.element_count
     require_room(values)
     rng, may_be_forward = np.random.default_rng(call.seed), not call.options and call.method == "auto"
     # By the size of the job alone, so that a seed gives the same cases whatever has been loaded.
@@ -100,12 +100,6 @@ def predictive(question: Question, n: int, data: Any, redraw: list[str]) -> Batc
         raise not_converged(posterior)
     rng = np.random.default_rng(call.seed)
     return prediction.draw(posterior.some_draws(n, rng), rng)
-
-
-def _elements(graph: FactorGraph) -> int:
-    for last in graph.program.nodes[-1:]:
-        return graph.offsets[last.stored] + graph.store.count(last.axes)
-    return 0
 
 
 def _is_forward(graph: FactorGraph) -> bool:

@@ -71,7 +71,7 @@ class _Propagator:
         rows, base = self.rows, self.base
         slopes = base.slopes + np.bincount(rows.variables, rows.coefficients * shifts[rows.owners], base.slopes.size)
         weights, constant = np.append(base.weights, precisions), base.constant + float(shifts @ rows.offsets)
-        gaussian = Gaussian(Quadratic(self._all, weights, slopes, constant), self.fronts)
+        gaussian = Gaussian(Quadratic(self._all, weights, slopes, constant), self.fronts, is_one_of_many=True)
         if not ((gaussian.pivots > 0).all() and np.isfinite(gaussian.mean).all()):
             return None
         mean, sd = rows.at(gaussian.mean), np.where(self._is_live, np.sqrt(gaussian.variances(rows)), 1.0)

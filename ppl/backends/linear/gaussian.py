@@ -19,15 +19,10 @@ from ppl.native.kernel import Kernel
 from ppl.networks.structure import starts_of
 
 # Python does this many operations sooner than a kernel is loaded.
-_FEW_OPERATIONS = 20_000
+_FEW_OPERATIONS, _USUAL_ITERATIONS = 20_000, 25
 # A variance this many times the conditional one may be made of rounding: after rotations, and after sums.
 _SUSPECT, _SUSPECT_IF_SUMMED, _AGREEMENT = 1e18, 1e8, 1e-5
 _NEGLIGIBLE, _WIDEST = 1e-150, 1e120
-
-
-def _run(kernel: Kernel[...], operations: float, *arguments: Any) -> float:
-    with np.errstate(all="ignore"):
-        return float((kernel.function if operations < _FEW_OPERATIONS else kernel)(*arguments))
 
 
 def _integers(count: int) -> Numbers:
@@ -35,9 +30,13 @@ def _integers(count: int) -> Numbers:
 
 
 class Gaussian:
-    """Its precision is never formed unless a weight is negative, since that would square its condition number."""
+    """Its precision is never formed unless a weight is negative, since that would square its condition number.
 
-    def __init__(self, quadratic: Quadratic, fronts: Fronts) -> None:
+    If it `is_one_of_many`, as in an iteration, far less work is worth loading the kernels for.
+    """
+
+    def __init__(self, quadratic: Quadratic, fronts: Fronts, is_one_of_many: bool = False) -> None:
+        self._few = _FEW_OPERATIONS / (_USUAL_ITERATIONS if is_one_of_many else 1)
         self.quadratic, self.fronts, self.count = quadratic, fronts, fronts.ranks.size
         self._is_summed, self._cells = bool((quadratic.weights < 0).any()), np.zeros(fronts.others.size)
         self._factor = self.count, fronts.starts, fronts.others, self._cells
@@ -47,12 +46,16 @@ class Gaussian:
         with np.errstate(all="ignore"):
             if quadratic.slopes.any():
                 pulls[fronts.ranks] = quadratic.slopes
-                _run(k.solve_transposed, self._cells.size, *self._factor, pulls)
+                self._run(k.solve_transposed, self._cells.size, *self._factor, pulls)
                 least -= float(pulls @ (2 * sides + pulls / self.pivots))
             self.mean = self._solved(sides + pulls / self.pivots)
             self.log_peak = quadratic.constant - least / 2
             # The log of its integral, less the log of its peak.
             self.log_volume = float(self.count * math.log(2 * math.pi) - np.log(self.pivots).sum()) / 2
+
+    def _run(self, kernel: Kernel[...], operations: float, *arguments: Any) -> float:
+        with np.errstate(all="ignore"):
+            return float((kernel.function if operations < self._few else kernel)(*arguments))
 
     @cached_property
     def _held(self) -> Numbers:
@@ -67,7 +70,7 @@ class Gaussian:
         sizes, widths = np.diff(starts)[pivots[:-1]], np.diff(starts)[lasts] - 1
         parents = np.where(widths > 0, front_of[others[starts[lasts] + (widths > 0)]], count)
         order = _integers(count)
-        _run(k.postorder, count, count, parents, _integers(count + 1) + 1, _integers(count + 1), order)
+        self._run(k.postorder, count, count, parents, _integers(count + 1) + 1, _integers(count + 1), order)
         kept = widths * (widths + 1)
         changes = (kept - np.bincount(parents, kept, count + 1)[:-1])[order]
         room = int((changes.cumsum() - changes + (sizes * (sizes + 1))[order]).max())
@@ -80,29 +83,29 @@ class Gaussian:
         given = rows.starts, variables, rows.coefficients, rows.offsets, weights, floors, self._is_summed
         scratch = _integers(self.count), _integers(count), np.zeros(2 * sizes.max() + 1), np.zeros(room)
         operations += float((sizes[homes] ** 2.0).sum())
-        least = _run(k.factorise, operations, *tree, *listing, *given, *scratch, self._cells, sides)
+        least = self._run(k.factorise, operations, *tree, *listing, *given, *scratch, self._cells, sides)
         return least + float((weights * rows.offsets)[rows.lengths == 0] @ rows.offsets[rows.lengths == 0])
 
     def _solved(self, sides: Numbers) -> Numbers:
         width = sides.size // self.count
-        if width > 1 and self._cells.size < _FEW_OPERATIONS / 4:
+        if width > 1 and self._cells.size < self._few / 4:
             # Uncompiled, one right side whose elements are whole rows serves all the draws.
             k.solve.function(*self._factor, 1, sides)
         else:
-            _run(k.solve, self._cells.size * width, *self._factor, width, sides)
+            self._run(k.solve, self._cells.size * width, *self._factor, width, sides)
         return sides[self.fronts.ranks]
 
     @cached_property
     def _inverse(self) -> tuple[Numbers, Numbers]:
         found = np.zeros(self._cells.size), np.zeros(self.count)
-        _run(k.invert, self.fronts.operations, *self._factor, *found)
+        self._run(k.invert, self.fronts.operations, *self._factor, *found)
         return found
 
     def variances(self, rows: Rows) -> Numbers:
         out, variables = np.zeros(rows.offsets.size), self.fronts.ranks[rows.variables]
         scratch = _integers(self.count), _integers(self.count), np.zeros(self.count)
         given = out.size, rows.starts, variables, rows.coefficients
-        _run(k.variances, out.size * self._cells.size, *given, *self._factor, *self._inverse, *scratch, out)
+        self._run(k.variances, out.size * self._cells.size, *given, *self._factor, *self._inverse, *scratch, out)
         return out
 
     @cached_property

@@ -213,7 +213,7 @@ class Normals(Block):
         if isinstance(self._layout, Layout):
             clusters = Clusters(self._layout, weights, pulls)
             return clusters, clusters.row_variances()
-        gaussian = Gaussian(Quadratic(self._rows, weights, pulls, 0.0), self._layout)
+        gaussian = Gaussian(Quadratic(self._rows, weights, pulls, 0.0), self._layout, is_one_of_many=True)
         if not ((gaussian.pivots > 0).all() and np.isfinite(gaussian.mean).all()):
             raise np.linalg.LinAlgError
         return gaussian, gaussian.variances(self._tabled_rows)

@@ -42,8 +42,12 @@ class ChainAnswer(NormalAnswer):
     def __init__(
         self, graph: FactorGraph, drawing: Drawing, passes: Passes, found: Pass, general: Callable[[], NormalAnswer]
     ) -> None:
-        self._passes, self._found, self._general, self._layout = passes, found, general, passes.system.layout
+        self._passes, self._found, self._solve, self._layout = passes, found, general, passes.system.layout
         super().__init__(graph, drawing)
+
+    @cached_property
+    def _general(self) -> NormalAnswer:
+        return self._solve()
 
     @cached_property
     def lineariser(self) -> Lineariser:
@@ -78,7 +82,7 @@ class ChainAnswer(NormalAnswer):
 
     def _across_steps(self, quantity: Quantity) -> Estimates:
         try:
-            found = self._general().estimate(quantity)
+            found = self._general.estimate(quantity)
         except Intractable:
             return self._from_draws(quantity)
         if found.draws is not None:
@@ -150,7 +154,7 @@ class ChainAnswer(NormalAnswer):
         try:
             picks[is_free] = self._picks(variables[is_free], steps[is_free])
         except FarApart:
-            return self._general()._joint(variables)
+            return self._general._joint(variables)
         roots = self._passes.roots(self._rooted, steps, picks) * is_free[..., None]
         covariances = roots @ roots.swapaxes(1, 2) if roots.shape[2] > 4 else np.einsum("nas,nbs->nab", roots, roots)
         return np.where(is_free, self._means(variables, steps), 0), covariances
@@ -158,7 +162,7 @@ class ChainAnswer(NormalAnswer):
     def _draw(self, size: int, rng: np.random.Generator) -> Numbers:
         if is_tiny(self.graph):
             # The other solver may have answered the last call, and one seed must give the same draws.
-            own, drawn = self.lineariser, self._general().sample(size, rng)
+            own, drawn = self.lineariser, self._general.sample(size, rng)
             parts = [drawn.derive(array)[numbers >= 0] for array, numbers in own.numbers.items()]
             return np.concatenate(parts)
         return np.asarray(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def chain_system(graph: FactorGraph, is_filtered: bool = False) -> System | Refu
 def _system(graph: FactorGraph, is_filtered: bool) -> System | Refusal:
     """In layers, so that new parameters keep the layout, and new gaps keep the coefficients too."""
     store, nodes = graph.store, tuple(node.stored for node in graph.latents)
-    partial = tuple(array for array in nodes if not store.hidden(array).all())
+    gappy = tuple(array for array in nodes if not store.hidden(array).all())
 
     def build(every_let: bool) -> System:
         key = nodes, is_filtered, every_let
@@ -71,10 +71,10 @@ def _system(graph: FactorGraph, is_filtered: bool) -> System | Refusal:
         )
 
         def layout() -> Layout:
-            return graph.remember(("layout", key, partial), lambda: Layout(graph, frame, partial))
+            return graph.remember(("layout", key, gappy), lambda: Layout(graph, frame, gappy))
 
-        templates = graph.remember(("templates", key, partial), lambda: templates_of(Batch(store, 1), layout()))
-        signatures = graph.remember(("signatures", key, partial), lambda: signatures_of(store, layout()))
+        templates = graph.remember(("templates", key, gappy), lambda: templates_of(Batch(store, 1), layout()))
+        signatures = graph.remember(("signatures", key, gappy), lambda: signatures_of(store, layout()))
         return system_of(store, layout(), templates, *signatures)
 
     reason = ""
@@ -106,7 +106,6 @@ def _plan(graph: FactorGraph, request: Request, system: System, is_filtered: boo
         constant = math.nan
     if not math.isfinite(constant):
         return Refusal("its log density is not a finite number")
-    general = _general(graph, request)
 
     def run() -> Answer | Maximum:
         passes = Passes(system, inputs)
@@ -120,7 +119,7 @@ def _plan(graph: FactorGraph, request: Request, system: System, is_filtered: boo
                 raise Intractable("some step's posterior is beyond the range of double precision")
             # The general solver checks further, and names the unknown at fault.
             return _run_general(graph, request)
-        answer = ChainAnswer(graph, drawing, passes, found, general)
+        answer = ChainAnswer(graph, drawing, passes, found, partial(_general_answer, graph, request))
         if request.maximise:
             values = {array: answer.flat(array, found.means) for array in reversed(frame.nodes)}
             return Maximum(graph, values, constant - squares / 2)
@@ -154,18 +153,10 @@ def _run_general(graph: FactorGraph, request: Request) -> Answer | Maximum:
     return reply.run()
 
 
-def _general(graph: FactorGraph, request: Request) -> Callable[[], NormalAnswer]:
-    """Works it out when first called."""
-    made: list[NormalAnswer] = []
-
-    def general() -> NormalAnswer:
-        if not made:
-            reply = plan_gaussian(graph, replace(request, targets=[]))
-            if isinstance(reply, Refusal):
-                raise Intractable(reply.reason, reply.span)
-            answer = reply.run()
-            assert isinstance(answer, NormalAnswer)
-            made.append(answer)
-        return made[0]
-
-    return general
+def _general_answer(graph: FactorGraph, request: Request) -> NormalAnswer:
+    reply = plan_gaussian(graph, replace(request, targets=[]))
+    if isinstance(reply, Refusal):
+        raise Intractable(reply.reason, reply.span)
+    answer = reply.run()
+    assert isinstance(answer, NormalAnswer)
+    return answer
