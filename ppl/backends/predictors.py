@@ -40,17 +40,23 @@ def predictors_in(term: Term, varies: Test, is_predictor: Test) -> list[Term] | 
     return found if all(bound.isdisjoint(predictor.indices) for predictor in found) else None
 
 
+def without_nan_tests(term: Term, varies: Test) -> Term:
+    """For a term that will be used only where it is a number."""
+
+    def rule(part: Term) -> Term | None:
+        if part.op == "if" and part.args[0].op == "eq" and part.args[0].args == (part.args[1], part.args[1]):
+            return rewrite(part.args[1], rule)
+        return None if varies(part) else part
+
+    return rewrite(term, rule)
+
+
 def smoothed(term: Term) -> Term:
     """Without tests for NaN, and with a normal's upper tail in a form that keeps its digits."""
-
-    def unguarded(part: Term) -> Term | None:
-        if part.op == "if" and part.args[0].op == "eq" and part.args[0].args == (part.args[1], part.args[1]):
-            return rewrite(part.args[1], unguarded)
-        return None if part.is_random else part
 
     def mirrored(part: Term) -> Term | None:
         if part.op == "log1m" and part.args[0].op == "exp" and part.args[0].args[0].op == "log_ndtr":
             return apply("log_ndtr", -part.args[0].args[0].args[0])
         return None if part.is_random else part
 
-    return rewrite(rewrite(term, unguarded), mirrored)
+    return rewrite(without_nan_tests(term, lambda part: part.is_random), mirrored)

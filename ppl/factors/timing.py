@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from ppl.compiler.program import Program
+from ppl.factors.checks import Use
 from ppl.ir.arrays import Array, Axis, Defined
 from ppl.ir.terms import Term, subterms
-
-# A term, and the axes over which it is evaluated.
-Use = tuple[tuple[Axis, ...], Term]
 
 
 def uses_in(program: Program) -> list[Use]:

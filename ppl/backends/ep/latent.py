@@ -13,7 +13,7 @@ from ppl.backends.ep.quadrature import Cavities, tilted_moments
 from ppl.backends.ep.settings import Settings, note_on
 from ppl.backends.ep.sites import runs, split
 from ppl.backends.linear.affine import Lineariser, Quadratic
-from ppl.backends.linear.answer import GaussianAnswer
+from ppl.backends.linear.answer import Drawing, GaussianAnswer
 from ppl.backends.linear.gaussian import Gaussian
 from ppl.backends.linear.rows import Rows
 from ppl.backends.ordering import fronts_of
@@ -99,7 +99,7 @@ class _Propagator:
             now, logs, iterations, change = self._iterate(settings)
         if fault := now.gaussian.fault(self.lineariser.name):
             raise Intractable(fault, help="give it a proper prior of a sensible width, or data that bears on it")
-        answer = GaussianAnswer(self.lineariser, now.gaussian, (), _CHAINS, None, seed)
+        answer = GaussianAnswer(self.lineariser, now.gaussian, Drawing((), _CHAINS, None, seed))
         stand_ins = now.mean * (now.shifts - now.precisions * now.mean / 2) + math.log(2 * math.pi) / 2
         answer.approximate_log_evidence = (
             now.gaussian.log_peak + now.gaussian.log_volume + float((logs - stand_ins).sum())

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.backends.linear.rows import Rows
+from ppl.backends.predictors import without_nan_tests
 from ppl.data.derived import Batch, components_of, stages
 from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
@@ -17,7 +18,7 @@ from ppl.ir.arrays import Array, Defined
 from ppl.ir.derivatives import pull_back
 from ppl.ir.evaluate import Points
 from ppl.ir.operations import Numbers
-from ppl.ir.terms import ONE, Term, rewrite, subterms
+from ppl.ir.terms import ONE, Term, subterms
 
 _MOST_ENTRIES = 1 << 26
 # A recursive `let` is written out in the unknowns, which may take the square of its length.
@@ -178,17 +179,6 @@ class Lineariser:
             yield first.plus(second, -1), -0.25
         else:
             yield self.rows(term, points), 0
-
-
-def without_nan_tests(term: Term, varies: Callable[[Term], bool]) -> Term:
-    """What passes for quadratic is never NaN."""
-
-    def rule(part: Term) -> Term | None:
-        if part.op == "if" and part.args[0].op == "eq" and part.args[0].args == (part.args[1], part.args[1]):
-            return rewrite(part.args[1], rule)
-        return None if varies(part) else part
-
-    return rewrite(term, rule)
 
 
 def _require_few(entries: int, most: int) -> None:

@@ -143,18 +143,10 @@ class NormalAnswer(Answer):
 
 
 class GaussianAnswer(NormalAnswer):
-    def __init__(
-        self,
-        lineariser: Lineariser,
-        gaussian: Gaussian,
-        inexact: Sequence[Quantity],
-        chains: int,
-        draws: int | None,
-        seed: int | None,
-    ) -> None:
+    def __init__(self, lineariser: Lineariser, gaussian: Gaussian, drawing: Drawing) -> None:
         self._lineariser, self._gaussian = lineariser, gaussian
         self.log_evidence = gaussian.log_peak + gaussian.log_volume
-        super().__init__(lineariser.graph, Drawing(inexact, chains, draws, seed))
+        super().__init__(lineariser.graph, drawing)
 
     @property
     def lineariser(self) -> Lineariser:

@@ -45,7 +45,7 @@ def plan_gaussian(graph: FactorGraph, request: Request) -> Plan | Refusal:
             raise Intractable(fault, help="give it a proper prior of a sensible width, or data that bears on it")
         if wanted is not None:
             return _maximum(lineariser, gaussian, wanted)
-        return GaussianAnswer(lineariser, gaussian, *drawing)
+        return GaussianAnswer(lineariser, gaussian, drawing)
 
     def steps() -> list[str]:
         sizes = f"{counted(lineariser.count, 'element')}, whose factor has {counted(fronts.others.size, 'number')}"

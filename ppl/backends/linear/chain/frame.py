@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ppl.backends.linear.affine import NotAffine, without_nan_tests
+from ppl.backends.linear.affine import NotAffine
+from ppl.backends.predictors import without_nan_tests
 from ppl.compiler.program import Factor
 from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
