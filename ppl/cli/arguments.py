@@ -34,7 +34,7 @@ _SHARED: dict[str, tuple[dict[str, Any], str | None]] = {
     "--method": ({"default": "auto", "metavar": "M"}, "auto, junction-tree, gibbs and others; `explain` lists them"),
     "--max-memory": ({"type": float, "metavar": "GB"}, "the most that elimination may take (default 4)"),
     "--scheduler": ({"metavar": "ADDRESS"}, "run on the Dask cluster with this scheduler"),
-    "--partitions": ({"metavar": "PATTERN"}, "files of independent data, for the workers of --scheduler to read"),
+    "--partitions": ({"metavar": "PATTERN"}, "files with parts of the data, for the workers of --scheduler to read"),
     "--smoothing": ({"type": _number_or_name, "metavar": "HOW"}, "of tables: dirichlet, bdeu, none, or a count to add"),
     "--strength": (NUMBER, "dirichlet's count for each cell (0.5), or bdeu's for a table (1)"),
     "--all": (SWITCH, "show every row of long tables"),

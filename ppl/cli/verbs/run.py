@@ -16,7 +16,7 @@ from ppl.progress import announce
 from ppl.questions import queries
 from ppl.questions.asking import Call, Question
 from ppl.results.posterior import Quantity
-from ppl.storage.files import NETCDF, SUFFIXES
+from ppl.storage.files import NETCDF, SUFFIXES, WHOLE
 from ppl.storage.reports import Marginals, Replies
 
 SUMMARY = "answer queries, or summarise every unobserved node"
@@ -48,11 +48,11 @@ def run(options: Namespace) -> None:
     replies, posteriors, stop = dict[str, queries.Reply](), list[ppl.Posterior](), None
     if not asked:
         question = Question(model.compilations, call)
-        posterior, stop = _until_interrupted(question, question.targets(options.target))
+        posterior, stop = _until_interrupted(question, question.targets(options.target), options)
         posteriors += [] if posterior is None else [posterior]
     for number, (title, query) in enumerate(asked.items()):
         question, quantity, parts = queries.prepare(model.compilations, query, _numbered(call, number))
-        posterior, stop = _until_interrupted(question, [quantity])
+        posterior, stop = _until_interrupted(question, [quantity], options)
         if posterior is not None:
             posteriors.append(posterior)
             replies[title] = queries.reply(posterior, quantity, parts)
@@ -75,11 +75,15 @@ def run(options: Namespace) -> None:
 
 
 def _until_interrupted(
-    question: Question, targets: list[Quantity] | None
+    question: Question, targets: list[Quantity] | None, options: Namespace
 ) -> tuple[ppl.Posterior | None, ppl.Interrupted | None]:
     try:
         return question.infer(targets), None
     except ppl.Interrupted as stop:
+        if output.suffix_of(options) not in (WHOLE, NETCDF):
+            stop.thin()
+        elif stop.make:
+            announce("saving every draw so far; Ctrl-C again gives them up")
         return stop.posterior, stop
 
 
