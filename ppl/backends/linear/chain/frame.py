@@ -9,10 +9,11 @@ from ppl.backends.linear.affine import NotAffine
 from ppl.backends.predictors import without_nan_tests
 from ppl.compiler.program import Factor
 from ppl.errors import Intractable
+from ppl.factors.checks import Use
 from ppl.factors.graph import FactorGraph
 from ppl.factors.pieces import reading
 from ppl.factors.squares import is_square
-from ppl.factors.timing import Use, is_alike, loads_in, steps_along, time_axis
+from ppl.factors.timing import is_alike, loads_in, steps_along, time_axis
 from ppl.ir.arrays import Array, Axis, Defined, Loop, loops_of
 from ppl.ir.terms import ONE, TRUE, Term, choose, const, every, rewrite, substitute
 
