@@ -12,7 +12,16 @@ from ppl.compiler.context import Context, Pending, Want, quote, verbatim
 from ppl.compiler.domains import domain_of
 from ppl.compiler.matrices import matrix_function
 from ppl.compiler.program import Tensor
-from ppl.compiler.values import along, as_boolean, as_number, refreshed, require_numbers, scalar, show_domain
+from ppl.compiler.values import (
+    along,
+    as_boolean,
+    as_number,
+    one_number,
+    refreshed,
+    require_numbers,
+    scalar,
+    show_domain,
+)
 from ppl.distributions.catalogue import FAMILIES, NAMES
 from ppl.distributions.discrete import DISCRETE_UNIFORM, VARYING_UNIFORM
 from ppl.distributions.family import MATRICES, SIMPLEX, Family, Form, Parameter
@@ -22,7 +31,7 @@ from ppl.errors import ModelError, counted, did_you_mean
 from ppl.ir import tree
 from ppl.ir.arrays import BOOL, Axis, Domain
 from ppl.ir.formulas import Matrix, Vector
-from ppl.ir.terms import FALSE, ONE, TRUE, ZERO, Term, const, every
+from ppl.ir.terms import FALSE, ONE, TRUE, ZERO, Term, cast, const, every
 
 _ELSEWHERE = {"Gaussian": "Normal", "N": "Normal", "MultivariateNormal": "MvNormal", "InvGamma": "InverseGamma"}
 _ELSEWHERE |= {"dnorm": "Normal", "dbern": "Bernoulli", "dcat": "Categorical", "dpois": "Poisson", "T": "StudentT"}
@@ -232,7 +241,9 @@ def _uniform(over: tree.Expr, expr: tree.Call, context: Context, target: Target)
     domain, message = domain_of(over, context, may_be_random=True), "`DiscreteUniform` needs a domain with a member"
     if domain.first is not None and domain.varies:
         valid = assume(domain.size > 0, scalar(ZERO), message, expr, context)
-        return Basic(VARYING_UNIFORM, (domain.first, domain.first + domain.size - 1), valid)
+        # Bounds on `first + size - 1` would not see that `first` cancels.
+        last = cast(one_number(over.last, context), "int") if isinstance(over, tree.Range) else domain.size - 1
+        return Basic(VARYING_UNIFORM, (domain.first, last), valid)
     context.check(domain.size > 0, message, expr.span)
     return Basic(DISCRETE_UNIFORM, (domain.size,), values=_own_domain(domain, expr, context, target))
 
