@@ -29,8 +29,8 @@ from ppl.ir.operations import Numbers
 _BATCHES = 20
 _SETTLING_SWEEPS = 25
 # A chunk is about this many operations. It runs in slices of about so many seconds, so that Ctrl-C is prompt.
-_WORK_AT_ONCE = 1e7
-_SLICE_SECONDS, _FIRST_SLICES = 0.1, 64
+_WORK_AT_ONCE = 2e8
+_SLICE_SECONDS, _FIRST_SLICES = 0.1, 1280
 _CELLS_AT_ONCE = 1 << 21
 _WORK_WORTH_THREADS = 2e5
 
