@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from ppl.ir.arrays import Array
-from ppl.ir.formulas import absolute, exp, log, log1p, weigh
-from ppl.ir.terms import ZERO, Kind, Term, apply, cast, choose, index, is_nonnegative
+from ppl.ir.formulas import absolute, exp, log, weigh
+from ppl.ir.terms import ONE, ZERO, Kind, Term, apply, as_written, cast, choose, index, is_nonnegative
 from ppl.native.emit import Slots, Writer, used_in
 from ppl.native.instructions import Instructions
 from ppl.native.statements import Put, Repeat
@@ -135,8 +135,8 @@ def _lowered(term: Term) -> Term | None:
     if term.op in ("softplus", "sigmoid"):
         small = exp(-absolute(x.args[0] if x.op == "neg" else x))
         if term.op == "sigmoid":
-            return choose(x < 0, small, 1.0) * (1 / (1 + small))
-        return choose(x < 0, 0.0, x) + log1p(small)
+            return choose(x < 0, small, 1.0) * as_written("div", ONE, 1 + small)
+        return choose(x < 0, 0.0, x) + as_written("log1p", small)
     if term.op != "pow" or (term.args[1].op == "const" and abs(term.args[1].value) in (0.5, 1, 2, 3, 4)):
         return None
     power = term.args[1]
