@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ppl.backends.registry import backend_named
-from ppl.data.derived import Batch
-from ppl.errors import DataError, ModelError
+from ppl.backends.registry import backend_named, choose
+from ppl.data.derived import Batch, stages
+from ppl.errors import DataError, Intractable, ModelError
 from ppl.factors.forward import draw_forward, require_possible, undrawn_places
 from ppl.factors.graph import FactorGraph
 from ppl.questions.asking import Question, not_converged
 from ppl.results.cases import MOST_VALUES, checked_count, labelled, random_variables, require_room
-from ppl.results.posterior import Quantity
+from ppl.results.posterior import Answer, Quantity
 
 if TYPE_CHECKING:
     from ppl.backends.weighting.tables import TableCases
 
 # A job within both is done sooner than a kernel is loaded.
 _FEW_NODES, _FEW_VALUES = 32, 100_000
+# A round of forward draws takes about this many nanoseconds, as plans count them.
+_FEW_ROUNDS, _ROUND_COST = 5000, 50_000
 
 
 class Tabled(NamedTuple):
@@ -59,6 +61,8 @@ def draw(question: Question, n: int) -> Batch | Tabled:
             # Evidence may cut a dependence that other tables show, but one that is written out reads all its nodes.
             may_be_forward = source.are_alike or not all(factor.table for factor in graph.factors)
     if may_be_forward and _is_forward(graph):
+        if (batch := _of_long_series(question, n, rng)) is not None:
+            return batch
         # Parents that give a node impossible arguments are evidence of a kind, which only inference can weigh.
         with suppress(ModelError):
             batch = Batch(graph.store, n)
@@ -79,6 +83,20 @@ def draw(question: Question, n: int) -> Batch | Tabled:
     if not posterior.converged:
         raise not_converged(posterior)
     return posterior.answer.sample(n, rng)
+
+
+def _of_long_series(question: Question, n: int, rng: np.random.Generator) -> Batch | None:
+    """By the compiled passes of an exact method, if those cost less than a round of NumPy for each step."""
+    graph, program = question.graph, question.graph.program
+    groups = [group for group in program.node_groups if program.is_recursive(group)]
+    rounds = sum(len(stages(graph.store, group)) for group in groups)
+    targets = [Quantity.of(node) for node in graph.latents if any(node.stored in group for group in groups)]
+    for method in ("forward-backward", "linear-gaussian") if rounds > _FEW_ROUNDS and targets else ():
+        with suppress(Intractable, ModelError):
+            _, plan = choose(graph, question.request(targets), method).plan()
+            if plan.cost < rounds * _ROUND_COST and isinstance(answer := plan.run(), Answer):
+                return answer.sample(n, rng)
+    return None
 
 
 def forget_evidence(question: Question) -> Question:

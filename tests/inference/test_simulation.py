@@ -102,3 +102,18 @@ def test_a_small_run_loads_no_compiler_and_does_not_depend_on_one():
         "assert all((before[name] == now).all() for name, now in model.simulate(n=1000, seed=1).items())"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slope", [0.5, 1, 1.05])
+def test_a_long_series_is_drawn_in_compiled_passes(slope, monkeypatch):
+    monkeypatch.setattr("ppl.questions.simulation.draw_forward", None)
+    states = ppl.parse("""plate t in T {
+      node z[t] ~ Bernoulli(if first(t) then 0.5 else if z[t - 1] then 0.9 else 0.05)
+      node y[t] ~ Poisson(1 + 4 * z[t]) }""").simulate({"T": 6000}, n=20, seed=0)
+    z, y = states["z"], states["y"]
+    assert [z[:, 1:][z[:, :-1] == before].mean() for before in (0, 1)] == pytest.approx([0.05, 0.9], abs=0.01)
+    assert [y[z == state].mean() for state in (0, 1)] == pytest.approx([1, 5], abs=0.05)
+    walk = ppl.parse(f"plate t in T {{ node x[t] ~ Normal(if first(t) then 0 else {slope} * x[t - 1], 2) }}")
+    x = walk.simulate({"T": 6000}, n=20, seed=0)["x"][:, :400]
+    assert (x[:, 1:] - slope * x[:, :-1]).std() == pytest.approx(2, abs=0.06)
