@@ -429,6 +429,12 @@ def test_commands_take_a_scheduler(client, tmp_path, monkeypatch, capsys):
         "run m.pgm --method gibbs --seed 1",
     ):
         assert printed(line + there) == printed(line)
+    (tmp_path / "y.csv").write_text("y\n" + "\n".join(map(str, Y)))
+    (tmp_path / "mean.pgm").write_text("node m ~ Normal(0, 9)\nplate n in N { node y[n] ~ Normal(m, 1) }")
+    whole, parted = (
+        printed(f"run mean.pgm --method variational {how}") for how in ("y.csv", "--partitions y*" + there)
+    )
+    assert parted.split("\n\n")[0] == whole.split("\n\n")[0]
     assert main(("run m.pgm" + there).split()) == 1
     assert (
         printed("fit m.pgm --partitions t*.csv" + there).split("\n\n")[0] == printed("fit m.pgm t.csv").split("\n\n")[0]

@@ -96,6 +96,7 @@ class Spreading:
         estimator, workers, search = self.estimator, self._workers, Search(self.estimator, effort)
         if self._is_variational:
             with closing(self._shards(self._partitions or self._parts())) as shards:
+                shards.begin()
                 estimator.divide(Division(shards, self._local, not self._partitions))
                 return search.here(estimator)
         if self._partitions:
@@ -103,6 +104,7 @@ class Spreading:
                 cure = "give the data whole"
                 raise Intractable(f"`{estimator.method}` cannot fit this model to partitions", help=cure)
             with closing(self._shards(self._partitions)) as shards:
+                shards.begin()
                 return _noted(search.here(estimator.over(shards)), shards)
         if len(search.starts) < max(2, workers.count) and (runs := self._in_shards(search)):
             return runs
@@ -130,28 +132,17 @@ class Spreading:
         return Shards(self._workers, [partial(_shard, self._sent.with_data(data), own, *alike) for data, own in parts])
 
     def _in_shards(self, search: Search) -> list[Run] | None:
-        """None unless the shards' likelihood is that of the whole, both at the start and at the end."""
-        estimator, start, is_sound = self.estimator, search.starts[0], False
+        """None unless the shards' likelihood turns out to be that of the whole."""
+        estimator = self.estimator
         if estimator.form() is None or not (parts := self._parts()):
             return None
-
-        def height(of: Estimator, values: Values) -> float:
-            return of.run(values, Limits(0, 0)).log_likelihood
-
-        with closing(self._shards(parts)) as shards:
-            shards.begin()
-            sharded, own = estimator.over(shards), height(estimator, start)
-            # A part may be no valid data by itself. Any true fault comes up again when the whole is run.
-            with suppress(DataError, ImpossibleEvidence, Intractable, ModelError):
-                is_sound = _agree(own, height(sharded, start))
-            if not is_sound:
-                return None
-            runs = search.here(sharded)
-        return _noted(runs, shards) if _agree(height(estimator, runs[0].values), runs[0].log_likelihood) else None
-
-
-def _agree(own: float, found: float) -> bool:
-    return math.isfinite(own) and math.isclose(own, found, rel_tol=_ROUNDING, abs_tol=_ROUNDING)
+        # A part may be no valid data by itself. Any true fault comes up again when the whole is run.
+        with closing(self._shards(parts)) as shards, suppress(DataError, ImpossibleEvidence, Intractable, ModelError):
+            runs = search.here(estimator.over(shards))
+            own = estimator.run(runs[0].values, Limits(0, 0)).log_likelihood
+            if math.isfinite(own) and math.isclose(own, runs[0].log_likelihood, rel_tol=_ROUNDING, abs_tol=_ROUNDING):
+                return _noted(runs, shards)
+        return None
 
 
 def _noted(runs: list[Run], shards: Shards) -> list[Run]:

@@ -56,11 +56,14 @@ def in_one_batch(
             take_alone(row)
             return None
         scopes = [scope for reader in readers for scope in reader.scopes]
-        if len(cases) * sum(max(each.cells, each.count * each.values.size) for each in readers) > _MOST_RESULT_CELLS:
-            raise MemoryError
-        totals, results = infer_cases(solver, columns, rows, scopes)
+        cells = len(cases) * sum(max(each.cells, each.count * each.values.size) for each in readers)
+        if cells <= _MOST_RESULT_CELLS:
+            totals, results = infer_cases(solver, columns, rows, scopes)
     except (Intractable, DataError):
         return None
+    if cells > _MOST_RESULT_CELLS:
+        message = f"the answers would hold {cells:,} probabilities; the limit is {_MOST_RESULT_CELLS:,}"
+        raise Intractable(message, help="name fewer `targets`, or give fewer rows at a time")
     for row in np.flatnonzero(totals == -np.inf)[:1].tolist():
         take_alone(row)
     parts = np.split(results, np.cumsum([reader.cells for reader in readers]), axis=1)
@@ -78,17 +81,19 @@ def address_of(question: Question, column: str) -> int:
 
 def _evidence(question: Question, graph: FactorGraph, cases: Cases, nodes: list[Variable]) -> tuple[Numbers, Numbers]:
     """Each column's element, and each row's positions: UNKNOWN for a gap, and less for what is no value."""
-    store, elements, rows = graph.store, [], np.empty((len(cases.columns), len(cases)))
+    store, elements = graph.store, []
+    widest = max((high - low for low, high in (store.limits(node.stored) for node in nodes)), default=0)
+    rows = np.empty((len(cases.columns), len(cases)), np.min_scalar_type(-2 - int(widest)))
     for row, node, (column, cells) in zip(rows, nodes, cases.columns.items()):
         elements.append(graph.offsets[node.stored] + (0 if column == node.name else address_of(question, column)))
         if node.domain:
-            row[:] = as_positions(cells, store.members(node.domain), True)
+            found = as_positions(cells, store.members(node.domain), True)
         else:
             low, high = store.limits(node.stored)
             numbers = as_numbers(cells, cases.table.uses_decimal_comma)
-            row[:] = np.where((numbers < low) | (numbers > high) | (np.floor(numbers) < numbers), BAD, numbers - low)
-    positions = np.nan_to_num(rows, copy=False, nan=UNKNOWN, neginf=UNKNOWN - 1).T
-    return np.array(elements, dtype=np.int64), np.ascontiguousarray(positions, dtype=np.int64)
+            found = np.where((numbers < low) | (numbers > high) | (np.floor(numbers) < numbers), BAD, numbers - low)
+        row[:] = np.where(found == BAD, UNKNOWN - 1, np.fmax(found, UNKNOWN))
+    return np.array(elements, dtype=np.int64), rows.T
 
 
 class _Reader:

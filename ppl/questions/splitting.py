@@ -17,6 +17,7 @@ from ppl.data.domains import OpenDomain
 from ppl.data.entries import Entry, Level
 from ppl.data.sources import Overrides, Supplied
 from ppl.data.store import Store
+from ppl.factors.timing import time_axis, uses_in
 from ppl.ir.arrays import Axis, Domain
 from ppl.ir.operations import Numbers
 from ppl.questions.asking import Call, Compilations
@@ -60,6 +61,9 @@ def along_plate(store: Store, call: Call, count: int) -> list[dict[str, Any]]:
     if not (plate.is_open or counter) or any(variable.role == "let" for variable in given):
         return []
     params = [each for each in program.variables.values() if each.role == "param"]
+    series = time_axis(uses_in(program), lambda array: array.is_random)
+    if series and series[1].domain.same_as(plate):
+        return []
     if any(axis.domain.same_as(plate) for param in params for axis in param.axes):
         return []
     cut = {each.name: (each, _placed(store, each)) for each in given if _starts_with(each.axes, plate)}
