@@ -11,8 +11,8 @@ with without_collection():
     from ppl.errors import DataError, Error, ImpossibleEvidence, Intractable, ModelError, NotConverged
     from ppl.interrupts import Interrupted
     from ppl.model import Model, load, parse
-    from ppl.results.marginal import Joint, Marginal
     from ppl.results.assignment import Assignment
+    from ppl.results.marginal import Joint, Marginal
     from ppl.results.posterior import Posterior
     from ppl.results.predictions import Predictions
     from ppl.storage.files import reopen

@@ -15,8 +15,7 @@ from typing import IO, Any, cast
 import numpy as np
 
 from ppl.data import fasta, limits
-from ppl.data.columns import Columns, objects
-from ppl.data.columns import Table as Table
+from ppl.data.columns import Columns, Table, objects
 from ppl.data.delimited import read_delimited
 from ppl.data.headers import Form, Wanted
 from ppl.errors import DataError, Error, ModelError, did_you_mean

@@ -186,19 +186,18 @@ def test_refusals_of_methods(check):
     write("factor.pgm", "node a: 1..20000; node b: 1..20000; factor 1 + sin(a * b)^2")
     write("joint.pgm", "node a: 1..3000; node b: 1..3000")
     write("clique.pgm", "node x[32]: bool\nplate i in 32, j in 32 { factor if x[i] == x[j] then 2 else 1 }")
-    write("means.pgm", "node m ~ Normal(0, 1); node x[1000] ~ Normal(m, 1); node y ~ Normal(m, 1)")
+    write("means.pgm", "node m ~ Normal(0, 1); node x[1000] ~ Normal(m, 1); node y ~ Bernoulli(logit = m)")
     write("rows.pgm", "node a ~ Bernoulli(0.5); node b ~ DiscreteUniform(1..60000)")
     write("counts.pgm", COUNTS)
     write("counts.ldac", "1 99999:1\n" * 2000)
-    approximate = "ppl.load('means.pgm').infer({'y': 0}, method='%s').simulate(n=10**6)"
     check(
         {
             "ppl.load('factor.pgm').infer(method='junction-tree')": "needs a table of 4e+08 cells",
             "ppl.load('joint.pgm').query('P(a, b)')": "over 4,194,304 cases",
             "ppl.load('clique.pgm').infer(method='junction-tree')": "max_memory",
             "infer({'y': [1]}, method='gibbs', chains=10001)": "10,000",
-            approximate % "variational": "268,435,456",
-            approximate % "ep": "268,435,456",
+            "ppl.load('means.pgm').infer({'y': 0}, method='variational').simulate(n=10**6)": "268,435,456",
+            "ppl.load('means.pgm').infer({'y': 0}, method='ep').simulate(n=10**7)": "1,073,741,824",
             "ppl.load('rows.pgm').predict({'a': [True] * 10000}, 'b')": "Intractable",
             "ppl.load('counts.pgm').infer(ppl.topics.read('counts.ldac'))": "the limit is 134,217,728",
         },
