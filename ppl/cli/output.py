@@ -107,3 +107,8 @@ def warn_of_faults(posteriors: Iterable[ppl.Posterior]) -> None:
     for posterior in posteriors:
         if not posterior.converged:
             sys.stderr.write(not_converged(posterior).render().replace("error:", "warning:", 1))
+
+
+def warn_unless(has_converged: bool) -> None:
+    if not has_converged:
+        print("warning: the run did not pass its checks", file=sys.stderr)

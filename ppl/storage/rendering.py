@@ -23,7 +23,7 @@ from ppl.saving import guarded
 Row = dict[str, Any]
 # Some rows of a table, as a column under each header.
 Columns = Mapping[str, Sequence[Any] | Numbers]
-_CELLS_AT_ONCE, _BYTES_AT_ONCE, _NUMBER_BYTES = 1 << 16, 1 << 23, 24
+_CELLS_AT_ONCE, _BYTES_AT_ONCE, _NUMBER_BYTES = 1 << 18, 1 << 23, 24
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 # UTF-8 never has this byte.
 _PADDING = b"\xff"

@@ -7,10 +7,7 @@ from typing import Any
 
 import ppl
 from ppl.cli import output
-from ppl.cli.arguments import (
-    DATA,
-    add_shared,
-)
+from ppl.cli.arguments import DATA, add_shared
 from ppl.cli.inputs import call_of, sample_of
 from ppl.errors import counted
 from ppl.factors.binding import needs_no_data

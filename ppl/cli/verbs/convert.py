@@ -8,9 +8,7 @@ from pathlib import Path
 
 import ppl
 from ppl.cli import output
-from ppl.cli.arguments import (
-    add_shared,
-)
+from ppl.cli.arguments import add_shared
 from ppl.cli.inputs import as_told, sample_of
 from ppl.data.files import extension
 from ppl.formats import files

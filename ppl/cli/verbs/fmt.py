@@ -9,9 +9,7 @@ from codecs import BOM_UTF8
 from pathlib import Path
 
 import ppl
-from ppl.cli.arguments import (
-    SWITCH,
-)
+from ppl.cli.arguments import SWITCH
 from ppl.data.files import decoded, extension, read_bytes
 from ppl.data.limits import MOST_MODEL_BYTES, read_at_most, too_large
 from ppl.errors import Source, counted, visible, within_limits

@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import ppl
 from ppl.cli import output
-from ppl.cli.arguments import (
-    DATA,
-    add_shared,
-)
+from ppl.cli.arguments import DATA, add_shared
 from ppl.cli.inputs import call_of
 from ppl.errors import counted
 from ppl.results.summary import show_table

@@ -7,9 +7,7 @@ from argparse import ArgumentParser, Namespace
 import ppl
 from ppl import library
 from ppl.cli import output
-from ppl.cli.arguments import (
-    add_shared,
-)
+from ppl.cli.arguments import add_shared
 from ppl.data.files import read_text
 from ppl.errors import did_you_mean
 from ppl.results.summary import show_table

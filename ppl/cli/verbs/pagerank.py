@@ -7,12 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ppl.cli import output
-from ppl.cli.arguments import (
-    MANY,
-    WHOLE_NUMBER,
-    add_reading,
-    add_shared,
-)
+from ppl.cli.arguments import MANY, WHOLE_NUMBER, add_reading, add_shared
 from ppl.cli.inputs import as_told
 from ppl.data.cells import as_label
 from ppl.data.headers import Wanted

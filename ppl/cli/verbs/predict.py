@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 import ppl
@@ -34,5 +33,4 @@ def run(options: Namespace) -> None:
     # A library model's sample observations are no part of anyone's cases.
     found = predict(model.compilations, table, options.target, call_of(options, {}))
     output.write(options, Predicted(found, options.log_evidence))
-    if not found.converged:
-        print("warning: the run did not pass its checks", file=sys.stderr)
+    output.warn_unless(found.converged)

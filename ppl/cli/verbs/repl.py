@@ -5,9 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from shlex import join, quote
 
-from ppl.cli.arguments import (
-    add_shared,
-)
+from ppl.cli.arguments import add_shared
 
 SUMMARY = "build and question a model at a prompt, as `ppl` alone does"
 

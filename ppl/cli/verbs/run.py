@@ -23,19 +23,8 @@ SUMMARY = "answer queries, or summarise every unobserved node"
 
 
 def declare(parser: ArgumentParser) -> None:
-    add_shared(
-        parser,
-        "model",
-        "files",
-        *DATA,
-        "-q/--query",
-        "-t/--target",
-        "--filtered",
-        *GIVEN,
-        "--scheduler",
-        "--partitions",
-        "--all",
-    )
+    add_shared(parser, "model", "files", *DATA, *GIVEN, "-q/--query", "-t/--target", "--filtered")
+    add_shared(parser, "--scheduler", "--partitions", "--all")
     output.add_options(parser, SUFFIXES)
     plots.add_options(parser)
     add_inference(parser)

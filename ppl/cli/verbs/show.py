@@ -8,10 +8,7 @@ from typing import Any
 
 import ppl
 from ppl.cli import output, plots
-from ppl.cli.arguments import (
-    SWITCH,
-    add_shared,
-)
+from ppl.cli.arguments import SWITCH, add_shared
 from ppl.cli.inputs import queries_of
 from ppl.ir import tree
 from ppl.questions import queries
@@ -50,6 +47,7 @@ def run(options: Namespace) -> None:
     replies = result if isinstance(result, dict) else {}
     posteriors = [result] if isinstance(result, ppl.Posterior) else [each.posterior for each in replies.values()]
     output.warn_of_faults(posteriors)
+    output.warn_unless(bool(posteriors) or getattr(result, "converged", True))
     if options.plot:
         plots.write_chart(options, list(replies), posteriors)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -168,5 +167,4 @@ def run(options: Namespace) -> None:
     output.write(options, result)
     if options.plot:
         (trends.plot() if trends else found.plot(options.top)).save(options.plot)
-    if not found.converged:
-        print("warning: the run did not pass its checks", file=sys.stderr)
+    output.warn_unless(found.converged)
