@@ -71,7 +71,8 @@ def read(source: Source) -> Network:
         scope = [*parents, child]
         blocks[child.name] = own_block = _Block(scope, network.reserve(scope, head), body, head)
         network.add_table(scope, own_block.values(orders), head)
-    network.require_tables(place=lambda table, row: blocks[table.scope[-1].name].place_of(row))
+    network.require_sums(place=lambda table, row: blocks[table.scope[-1].name].place_of(row))
+    network.require_tables()
     return network
 
 

@@ -94,15 +94,17 @@ class Network:
             raise ModelError(f"the table of `{name}` names `{twice}` twice", span)
         self.tables[name] = Table(scope, values, span)
 
-    def require_tables(
+    def require_sums(
         self, cure: str = SUM_HELP, place: Callable[[Table, tuple[int, ...]], Span] = lambda table, _: table.span
     ) -> None:
-        """Each node needs one, whose rows sum to 1. `place` says where a row was written."""
+        """For all the tables at once. `place` says where a row was written."""
         tables = list(self.tables.values())
         for table, rows in zip(tables, each_renormalised([table.values for table in tables])):
             if rows is None:
                 row, total = first_bad_row(table.values)
                 raise ModelError(f"{show_row(table.scope, row)} sums to {show_number(total)}", place(table, row), cure)
+
+    def require_tables(self) -> None:
         for node in self.nodes.values():
             if node.name not in self.tables:
                 raise ModelError(f"`{node.name}` has no table of probabilities", node.span, "is the file cut short?")

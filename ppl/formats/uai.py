@@ -96,6 +96,18 @@ def read(source: Source) -> Network:
         scopes.append((scope, words.since(first)))
     if _AGRUM.match(source.text):
         _refuse_wide(scopes, 2 if kind == "BAYES" else 1)
+    try:
+        _read_tables(words, scopes, network, kind)
+        words.require_end()
+    finally:
+        # A number too many or too few shifts all that follow, and the first bad sum is the nearest sign of it.
+        network.require_sums(_AS_FACTORS)
+    if kind == "BAYES":
+        network.require_tables()
+    return network
+
+
+def _read_tables(words: _Words, scopes: list[tuple[list[Node], Span]], network: Network, kind: str) -> None:
     for at, (scope, head) in enumerate(scopes):
         shape, first, what = network.reserve(scope, head), words.at, f"table {at}"
         if (count := words.integer("the size of a table")) != math.prod(shape):
@@ -107,10 +119,6 @@ def read(source: Source) -> Network:
             network.add_table(scope, values, span)
         else:
             network.factors.append(_over_distinct(Table(scope, values, head)))
-    words.require_end()
-    if kind == "BAYES":
-        network.require_tables(_AS_FACTORS)
-    return network
 
 
 def _refuse_wide(scopes: list[tuple[list[Node], Span]], widest: int) -> None:

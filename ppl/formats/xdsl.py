@@ -43,7 +43,7 @@ def network_in(root: Element) -> Network:
         parents = network.find(element.words("parents"), element.span)
         scope = [*(_slowest_first(parents, genies) if len(parents) > 1 else parents), node]
         network.add_table(scope, _table(element, scope, network.reserve(scope, element.span)), element.span)
-    network.require_tables()
+    network.require_sums()
     _add_properties(network.notes, root, "properties")
     for each in (each for group in root.all("properties") for each in group.all("property")):
         if each.attributes.get("id") == _ORDER:

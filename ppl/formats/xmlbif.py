@@ -46,6 +46,7 @@ def read(source: Source) -> Network:
         scope = network.find([each.text for each in (*definition.all("given"), definition.one("for"))], definition.span)
         shape, what = network.reserve(scope, definition.span), f"the table of `{scope[-1].name}`"
         network.add_table(scope, numbers_of(table.text.split(), shape, what, table.span), table.span)
+    network.require_sums()
     network.require_tables()
     return network
 

@@ -11,10 +11,9 @@ import numpy as np
 from ppl.compiler.program import Program
 from ppl.data.cases import Cases
 from ppl.data.cells import as_numbers, is_gap
-from ppl.data.columns import Columns
+from ppl.data.columns import Columns, Table
 from ppl.data.derived import derive_fixed
 from ppl.data.entries import is_nested
-from ppl.data.files import Table
 from ppl.data.sources import Overrides, Supplied
 from ppl.data.store import Store
 from ppl.data.tables import name_for

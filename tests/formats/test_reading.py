@@ -166,6 +166,7 @@ def test_xdsl_deterministic_and_noisy_max_nodes(load):
         ("uai", "BAYES", "ID", 2, "`ID` is not supported"),
         ("uai", "3 0 1 2", "3 0 1 3", 8, "from 0 to 2"),
         ("uai", "2 0.3 0.7", "2 0.3 0.9", 10, "sums to 1.2"),
+        ("uai", "2 0.3 0.7", "2 0.3", 10, "sums to"),
         ("uai", "0.1 0.9", "0.1 0.9 1", 11, "more after the last table"),
         ("uai", "2 2 2", "99999 99999 2", 8, "limit"),
     ],
