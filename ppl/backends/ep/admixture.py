@@ -90,7 +90,7 @@ class Admixture(ApproximateAnswer):
         state.values[simplexes.moments[0]][unknown] = 0
         others = [each for each in field.summands if each not in field.tables.values()]
         slopes = slopes_for(simplexes, state, ((each, 1.0) for each in others if each in field.readers[simplexes]))
-        constant = field.constant + sum(each.total() for each in others)
+        constant = sum(each for _, each in field.constants) + sum(each.total() for each in others)
         tables = slopes_for(tokens, state, ((each, 1.0) for each in field.readers[tokens]))
         simplexes.update(state, slopes)
         constant += simplexes.log_normaliser(state.own[simplexes])
