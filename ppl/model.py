@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ppl import library
+from ppl.arguments import as_path
 from ppl.compiler.evidence import varies_continuously
 from ppl.data.files import read_text
 from ppl.errors import Error, ModelError, Source, did_you_mean, within_limits
@@ -81,7 +82,7 @@ class Model:
     @within_limits
     def save(self, path: str | os.PathLike[str], data: Any = None) -> list[Path]:
         """In the format that the extension names. `data` gives inputs, sizes and evidence. Gives the files written."""
-        return files.write(_as_path(path, "save"), self._loaded, self.compilations, data)
+        return files.write(as_path(path, "save"), self._loaded, self.compilations, data)
 
     @property
     def queries(self) -> list[str]:
@@ -220,7 +221,7 @@ def parse(text: str, name: str = "<model>") -> Model:
 @without_collection()
 def load(source: str | os.PathLike[str]) -> Model:
     """A model from a `.pgm`, BIF, XMLBIF, NET, XDSL or UAI file, or from the library by name."""
-    path = _as_path(source, "load")
+    path = as_path(source, "load")
     built_in = {} if os.path.isfile(path) else library.model_paths()
     if str(source) in built_in:
         return parse(read_text(built_in[str(source)], ModelError), f"{source}.pgm")
@@ -231,9 +232,3 @@ def load(source: str | os.PathLike[str]) -> Model:
             cure = did_you_mean(path.name, built_in, "`ppl models` lists the library")
             raise ModelError(f"there is no file or library model `{source}`", help=cure)
     return Model(*files.read(path, str(source)))
-
-
-def _as_path(path: object, verb: str) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ModelError(f"`{verb}` takes a path, not a value of type `{type(path).__name__}`")
-    return Path(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
+from ppl.arguments import listed
 from ppl.errors import DataError, ModelError
 from ppl.pictures import dot, unrolled
 from ppl.pictures.picture import check_kind
@@ -23,7 +24,7 @@ def draw(
     compilations: Compilations, call: Call, kind: str = "plates", observed: str | Iterable[str] = ()
 ) -> dot.Diagram:
     check_kind(kind, KINDS)
-    names = list(map(str, observed if isinstance(observed, Iterable) and not isinstance(observed, str) else [observed]))
+    names = list(map(str, listed(observed)))
     if kind == "network":
         if names:
             raise ModelError("a network shows a posterior, so it needs values in `data`, not names in `observed`")

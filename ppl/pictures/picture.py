@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from ppl.arguments import as_path
 from ppl.errors import Error, ModelError, did_you_mean
 from ppl.saving import write_whole
 
@@ -26,9 +27,7 @@ def legible(label: object, longest: int = LONGEST) -> str:
 
 
 def format_of(path: str | os.PathLike[str], formats: Sequence[str] = FORMATS) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"`save` takes a path, not a value of type `{type(path).__name__}`")
-    found = Path(path).suffix.lower().removeprefix(".")
+    found = as_path(path, "save").suffix.lower().removeprefix(".")
     if found not in formats:
         endings = ", ".join(f".{each}" for each in formats[:-1])
         raise Error(f"cannot write this picture to {path}", help=f"end its name in {endings} or .{formats[-1]}")

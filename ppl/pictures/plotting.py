@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.arguments import listed
 from ppl.errors import ModelError, counted, within_limits
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
@@ -71,8 +72,7 @@ def plot(result: Posterior | Marginal, names: str | Iterable[str] | None = None,
         raise ModelError(message, help="`model.infer` gives a posterior, and `model.draw` a diagram of the model")
     if names is None:
         return chart_of(suited([Subject.of(part) for part, _ in result.summary().parts], kind), kind, [result])
-    texts = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    return chart_of([Subject.of(result[text]) for text in texts], kind, [result])
+    return chart_of([Subject.of(result[text]) for text in listed(names)], kind, [result])
 
 
 def suited(subjects: list[Subject], kind: str) -> list[Subject]:

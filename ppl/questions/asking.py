@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl.arguments import listed
 from ppl.backends.protocol import Division, Maximum, Plan, Request
 from ppl.backends.registry import Choice, choose
 from ppl.compiler.compile import Compiler
@@ -178,8 +179,7 @@ class Question:
     def targets(self, written: str | Iterable[str] | None) -> list[Quantity] | None:
         if written is None:
             return None
-        texts = written if isinstance(written, Iterable) and not isinstance(written, str) else [written]
-        return list({quantity.name: quantity for quantity in map(self.resolve, texts)}.values())
+        return list({quantity.name: quantity for quantity in map(self.resolve, listed(written))}.values())
 
     def _law_for(self, node: Variable, text: str) -> Law:
         law, fragment = self.scope.proposal(node, text)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl import progress
+from ppl.arguments import listed
 from ppl.compiler.program import Tensor
 from ppl.data.cases import Cases
 from ppl.data.cells import is_gap
@@ -94,7 +95,7 @@ class _Prediction:
         if targets is None:
             whole = {name for name, cells in cases.columns.items() if not any(map(is_gap, set(cells.tolist())))}
             targets = [node.name for node in cases.program.nodes if node.name not in whole | given]
-        self.targets = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
+        self.targets = listed(targets)
         self.rows = Axis.along(Domain(const(len(cases)), ZERO), "row")
 
     def result(self) -> Predictions:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.arguments import listed
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch, any_in_piece
 from ppl.data.sources import Supplied
@@ -82,7 +83,7 @@ class Prediction:
 
     def _named(self, redraw: str | Iterable[str]) -> set[Array]:
         nodes = {node.name: node.stored for node in self.graph.program.nodes}
-        names = list(redraw) if isinstance(redraw, Iterable) and not isinstance(redraw, str) else [redraw]
+        names = listed(redraw)
         for name in names:
             if not isinstance(name, str) or name not in nodes:
                 raise ModelError(f"`redraw` has `{name}`, which is not a node", help=did_you_mean(str(name), nodes))

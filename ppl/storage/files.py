@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from ppl.arguments import as_path
 from ppl.data.files import extension
 from ppl.errors import DataError, Error, within_limits
 from ppl.results.export import arviz_module
@@ -20,16 +21,10 @@ WHOLE, NETCDF = ".ppl", ".nc"
 SUFFIXES = (WHOLE, ".json", ".csv", ".txt", NETCDF)
 
 
-def _as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"expected a path, not a value of type `{type(path).__name__}`")
-    return Path(path)
-
-
 @within_limits
 def save(result: Any, path: str | os.PathLike[str]) -> None:
     """`result` is a posterior, an assignment, predictions, a fit, or a dict from queries to their replies."""
-    file = _as_path(path)
+    file = as_path(path, "save")
     suffix = file.suffix.lower()
     if suffix not in SUFFIXES:
         cure = "use .ppl to reopen it whole, or .json, .csv, .txt or .nc"
@@ -65,7 +60,7 @@ def reopen(path: str | os.PathLike[str]) -> Any:
     from ppl.storage.archive import read_archive
     from ppl.storage.results import result_from
 
-    if extension(file := _as_path(path)) == ".topics":
+    if extension(file := as_path(path, "reopen")) == ".topics":
         from ppl.topics import load
 
         return load(file)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.arguments import listed
 from ppl.compiler.program import Fragment, Tensor, Variable
 from ppl.errors import DataError, ModelError, did_you_mean, listing
 from ppl.factors.checks import verify
@@ -99,9 +100,8 @@ class View:
     def mentions(self, names: object, may_be_inputs: bool = False) -> list[Mention]:
         """Those that are random. Whatever is fixed is always known."""
         variables = self.store.program.variables
-        texts = names if isinstance(names, Iterable) and not isinstance(names, str) else [names] * (names is not None)
         found: list[Mention] = []
-        for text in texts:
+        for text in listed(names):
             if not isinstance(text, str):
                 raise ModelError(f"expected a name in a string, not {text!r}")
             found += map(self._mention, [text] if text in variables else _split(text))

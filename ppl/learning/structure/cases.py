@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.arguments import listed
 from ppl.data.coding import compact_table
 from ppl.data.columns import Coded, Columns, expanded
 from ppl.data.entries import as_cells, is_nested
@@ -15,7 +16,7 @@ from ppl.data.files import table_of_records
 from ppl.errors import DataError, ModelError, counted, listing
 from ppl.ir.operations import Numbers
 from ppl.learning.jobs import checked_weights
-from ppl.learning.structure.limits import Names, listed
+from ppl.learning.structure.limits import Names
 from ppl.learning.structure.sample import Sample
 from ppl.learning.structure.variables import NoNode, Variable, variable_of
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
+from ppl.arguments import listed
 from ppl.errors import ModelError
 from ppl.ir.operations import Numbers
 from ppl.learning.structure.cases import cases_of, table_from
 from ppl.learning.structure.kernels.scores import LEAST_VARIANCE
-from ppl.learning.structure.limits import Names, listed
+from ppl.learning.structure.limits import Names
 from ppl.learning.structure.sample import Sample
 from ppl.learning.structure.scoring import MOST_CELLS, Score, Scorer
 

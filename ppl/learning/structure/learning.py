@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from ppl.arguments import listed
 from ppl.errors import Intractable, ModelError, counted
 from ppl.ir import tree
 from ppl.learning.fitting import fit
@@ -16,7 +17,7 @@ from ppl.learning.structure.findings import Edge, Findings
 from ppl.learning.structure.gaps import Filling
 from ppl.learning.structure.kernels.scores import LEAST_VARIANCE
 from ppl.learning.structure.laws import Law, Regression, fitted_laws
-from ppl.learning.structure.limits import Names, limits_of, listed
+from ppl.learning.structure.limits import Names, limits_of
 from ppl.learning.structure.methods import Found, Search
 from ppl.learning.structure.scoring import Score, Scorer
 from ppl.learning.structure.settings import Settings

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ppl.arguments import listed
 from ppl.errors import Intractable, ModelError, counted, did_you_mean, listing
 from ppl.ir.operations import Numbers
 from ppl.ir.order import find_cycle
@@ -56,12 +57,6 @@ class Names:
     def several(self, names: Any, option: str) -> list[int]:
         """Those that were left out are passed over."""
         return [self.one(name, option) for name in listed(names) if str(name).strip() not in self._left_out]
-
-
-def listed(names: Any) -> list[Any]:
-    return (
-        [] if names is None else list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    )
 
 
 def _pairs(edges: Any, option: str) -> list[list[Any]]:
