@@ -198,7 +198,7 @@ def test_refusals_of_methods(check):
             "infer({'y': [1]}, method='gibbs', chains=10001)": "10,000",
             "ppl.load('means.pgm').infer({'y': 0}, method='variational').simulate(n=10**6)": "268,435,456",
             "ppl.load('means.pgm').infer({'y': 0}, method='ep').simulate(n=10**7)": "1,073,741,824",
-            "ppl.load('rows.pgm').predict({'a': [True] * 10000}, 'b')": "Intractable",
+            "ppl.load('rows.pgm').predict({'a': [True] * 10000}, 'b')": "536,870,912",
             "ppl.load('counts.pgm').infer(ppl.topics.read('counts.ldac'))": "the limit is 134,217,728",
         },
         memory=1 << 30,
