@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from ppl.compiler.program import Check, Factor, Variable
 from ppl.data.derived import any_in_piece, dependencies
+from ppl.data.store import Store
 from ppl.errors import Intractable
 from ppl.factors.checks import verify
 from ppl.factors.graph import FactorGraph
@@ -19,10 +19,10 @@ from ppl.ir.evaluate import Points
 from ppl.ir.intervals import Intervals
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import Read, reads_of, spans_of
-from ppl.ir.terms import TRUE, Term, arrays_in, is_const
+from ppl.ir.terms import TRUE, Term, arrays_in, choose, every, is_const
 
 _FEW_PARENTS = 16
-_MOST_VISITS = 1 << 22
+_MOST_VISITS, _FEW_POINTS = 1 << 22, 4096
 
 
 def without_barren(graph: FactorGraph, may_drop: frozenset[Variable] | None = None) -> FactorGraph:
@@ -69,11 +69,31 @@ def sums_to_one(graph: FactorGraph, node: Variable) -> bool:
 
 
 def _only_underflows(graph: FactorGraph, check: Check) -> bool:
-    """Whether it asks that an exponential be positive, which bounds cannot show, and that is at least a number."""
-    op, args = check.holds.op, check.holds.args
-    if not (op == "lt" and is_const(args[0], 0) and args[1].op == "exp"):
+    """Whether it asks that something be above 0 which only rounding can make 0. Bounds cannot show that."""
+    store, op, args = graph.store, check.holds.op, check.holds.args
+    if not (op == "lt" and is_const(args[0], 0)):
         return False
-    return verify(graph.store, replace(check, holds=args[1] >= 0, memo=check.memo.setdefault("is a number", {})))
+    # A comparison fails for what is no number.
+    holds = ~check.guard | (_is_truly_positive(args[1]) & (args[1] >= 0))
+
+    def work() -> bool:
+        return all(Intervals(store.bounds, points)(holds)[0].all() for points in store.runs(check.axes))
+
+    return store.remember(check.memo, "underflows", work)
+
+
+def _is_truly_positive(term: Term) -> Term:
+    """A condition that is enough for it, in exact arithmetic."""
+    match term.op if term.is_random else "":
+        case "exp" | "sigmoid" | "softplus":
+            return TRUE
+        case "add" | "mul" | "div":
+            return every(map(_is_truly_positive, term.args))
+        case "pow":
+            return _is_truly_positive(term.args[0])
+        case "if":
+            return choose(term.args[0], *map(_is_truly_positive, term.args[1:]))
+    return term > 0
 
 
 def _always(graph: FactorGraph, condition: Term, factor: Factor) -> bool:
@@ -96,6 +116,22 @@ def _visits(read: Read, points: Points) -> float:
     return len(points) * math.prod(float(points(size).mean()) for size in sizes) if read.loops and len(points) else 0
 
 
+def _mark_read(store: Store, read: Read, points: Points, needed: Numbers) -> None:
+    """Keeping an element is always safe, and one keeps its whole piece."""
+    size = needed.size
+    if _visits(read, points) > max(_MOST_VISITS, size):
+        needed[:] = True
+        return
+    spans = spans_of(read, points, store.bounds, size)
+    if spans.first is spans.last:
+        needed[spans.first.clip(0, size - 1)] = True
+    else:
+        depth = np.bincount(spans.first, minlength=size + 1) - np.bincount(spans.last + 1, minlength=size + 1)
+        needed |= depth.cumsum()[:size] > 0
+    if any_in_piece(store, read.array, needed).all():
+        needed[:] = True
+
+
 def _find_barren(graph: FactorGraph, may_drop: Callable[[Variable], bool]) -> dict[Array, Numbers]:
     store, program = graph.store, graph.program
     candidates = [node.stored for node in program.nodes if may_drop(node) and store.hidden(node.stored).any()]
@@ -108,19 +144,21 @@ def _find_barren(graph: FactorGraph, may_drop: Callable[[Variable], bool]) -> di
         is_droppable = node.stored in candidates and sums_to_one(graph, node)
         needed[node.stored] |= ~store.hidden(node.stored) if is_droppable else True
 
-    def mark(term: Term, points: Points) -> None:
-        for read in reads_of(term, lambda array: array in needed and not needed[array].all()):
-            size = needed[read.array].size
-            if _visits(read, points) > max(_MOST_VISITS, size):
-                # Keeping an element is always safe.
-                needed[read.array][:] = True
-                continue
-            spans = spans_of(read, points, store.bounds, size)
-            depth = np.bincount(spans.first, minlength=size + 1) - np.bincount(spans.last + 1, minlength=size + 1)
-            needed[read.array] |= depth.cumsum()[:size] > 0
+    def mark(term: Term, axes: tuple[Axis, ...], is_live: Numbers | None = None) -> None:
+        samples = [store.instances(axes)]
+        if len(samples[0]) > _FEW_POINTS:
+            # The first point of each row often needs all that the others could, as in a mixture.
+            starts = store.row_starts(axes)
+            firsts = starts[:-1][np.diff(starts) > 0]
+            samples.insert(0, samples[0].select(firsts if is_live is None else firsts[is_live[firsts]]))
+        if is_live is not None and not is_live.all():
+            samples[-1] = samples[-1].select(is_live)
+        for points in samples:
+            for read in reads_of(term, lambda array: array in needed and not needed[array].all()):
+                _mark_read(store, read, points, needed[read.array])
 
     for factor in free:
-        mark(factor.term, store.instances(factor.axes))
+        mark(factor.term, factor.axes)
     dropped = {}
     for group in reversed(groups):
         live = [any_in_piece(store, array, needed[array]) for array in group]
@@ -129,7 +167,7 @@ def _find_barren(graph: FactorGraph, may_drop: Callable[[Variable], bool]) -> di
         for array, mask in zip(group, live):
             axes, term = program.recipe(array)
             if any(other in needed and not needed[other].all() for other in term.arrays):
-                mark(term, store.instances(axes).select(mask & ~any_in_piece(store, array, store.forced(array))))
+                mark(term, axes, mask & ~any_in_piece(store, array, store.forced(array)))
             if not array.is_derived and not mask.all():
                 dropped[array] = ~mask
     return dropped
