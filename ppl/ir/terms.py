@@ -252,8 +252,24 @@ def _simplify(op: str, x: Term, y: Term = FALSE, *_: Term) -> Term | None:
             return x.args[0] ** (x.args[1] * y)
         case "exp" if x.op == "log" and is_nonnegative(x.args[0]):
             return x.args[0]
+        case "div" if (power := _exponent_beside_one(y)) is not None:
+            return apply("sigmoid", power) if x.op == "exp" and x.args[0] is power else x * apply("sigmoid", -power)
+        case "pow" if is_const(y, -1) and _exponent_beside_one(x) is not None:
+            return 1 / x
+        case "log" if (power := _exponent_beside_one(x)) is not None:
+            return apply("softplus", power)
+        case "log1p" if x.op == "exp":
+            return apply("softplus", x.args[0])
         case "log" | "log1m":
             return _simplify_log(op, x)
+    return None
+
+
+def _exponent_beside_one(term: Term) -> Term | None:
+    """The `x` of `1 + exp(x)`, from which people spell out `sigmoid` and `softplus`."""
+    for one, other in (term.args, term.args[::-1]) if term.op == "add" else ():
+        if other.op == "exp" and is_const(one, 1):
+            return other.args[0]
     return None
 
 
