@@ -75,8 +75,7 @@ def _carriers(graph: FactorGraph, network: Network) -> Numbers:
             own = np.flatnonzero(network.factor_numbers == number)
             carries[own] |= np.isin(network.instances[own], _observed_by(graph, factor)[0])
     zeros = np.append(0, np.cumsum(potentials.logs == -np.inf))
-    logs = np.bincount(structure.table_of_member, np.log(structure.sizes[structure.members]), structure.tables)
-    has_zero = zeros[potentials.offsets + np.rint(np.exp(logs)).astype(np.int64)] > zeros[potentials.offsets]
+    has_zero = zeros[potentials.offsets + structure.cells] > zeros[potentials.offsets]
     return np.flatnonzero(carries & has_zero & (network.instances >= 0))
 
 

@@ -20,7 +20,7 @@ Reader = Callable[[Term, Numbers, Indices], Numbers]
 
 CHUNK_CELLS = 1 << 21
 MOST_POINTS = 1 << 30
-_TYPES = {"bool": np.bool_, "int": np.int64, "real": np.float64}
+TYPES = {"bool": np.bool_, "int": np.int64, "real": np.float64}
 
 
 def gather(values: Numbers, address: Numbers) -> Numbers:
@@ -58,7 +58,7 @@ class Points:
     def value(self, term: Term) -> Numbers:
         known = self._known.get(term)
         if known is None:
-            known = self._known[term] = np.asarray(self._work_out(term), _TYPES[term.kind])
+            known = self._known[term] = np.asarray(self._work_out(term), TYPES[term.kind])
         return known
 
     def _work_out(self, term: Term) -> Any:

@@ -44,14 +44,12 @@ MATRIX_FUNCTIONS: dict[str, Callable[[Numbers], Numbers]] = {
 def apply_to_matrices(function: str, values: Numbers, order: int) -> Numbers:
     """`values` holds square matrices of this order, end to end."""
     matrices = values.reshape(-1, order, order) if order else values.reshape(0, 0, 0)
-    if MATRIX_FUNCTIONS[function] is not _stationary:
+    if function != "stationary":
         # These take all at once, unless one does not suit.
         with suppress(np.linalg.LinAlgError):
             return MATRIX_FUNCTIONS[function](matrices).reshape(values.shape)
     results = np.full(matrices.shape, np.nan)
     for matrix, result in zip(matrices, results):
-        try:
+        with suppress(np.linalg.LinAlgError):
             result[:] = MATRIX_FUNCTIONS[function](matrix)
-        except np.linalg.LinAlgError:
-            continue
     return results.reshape(values.shape)

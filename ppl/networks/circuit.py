@@ -18,7 +18,7 @@ from ppl.data.derived import components_of, stages
 from ppl.errors import Intractable
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array, Defined, Loop
-from ppl.ir.evaluate import Points, empty_value, gather
+from ppl.ir.evaluate import TYPES, Points, empty_value, gather
 from ppl.ir.intervals import Intervals
 from ppl.ir.operations import OPERATIONS, REDUCTIONS, Numbers
 from ppl.ir.terms import Term, cast, index, is_nonnegative
@@ -27,7 +27,6 @@ from ppl.networks.structure import NO_CHILD, Potentials, Sheaf, joined
 _SMALL, _LARGEST, _MOST_CELLS = 8, 1 << 22, 1 << 26
 _MOST_STAGES = 5000
 _ROW = index("row")
-_TYPES = {"bool": np.bool_, "int": np.int64, "real": np.float64}
 
 
 class Signal(NamedTuple):
@@ -138,7 +137,7 @@ class Circuit:
         return any(array.is_random and (array.is_derived or hidden(array).any()) for array in term.arrays)
 
     def _work_out(self, term: Term, points: Points, known: dict[Term, list[Signal]]) -> list[Signal]:
-        store, kind = self.graph.store, _TYPES[term.kind]
+        store, kind = self.graph.store, TYPES[term.kind]
         if not self._is_open(term):
             return self._constants(points.full(term))
         if term.op == "load" and term.value.is_random:
@@ -185,14 +184,14 @@ class Circuit:
             points = {member: store.instances(member.axes) for member in group}
             for member in group:
                 # Only a branch that is not taken reads an element before it is made.
-                self._derived[member] = self._constants(np.zeros(len(points[member]), _TYPES[member.kind]))
+                self._derived[member] = self._constants(np.zeros(len(points[member]), TYPES[member.kind]))
             for member, pieces in order:
                 for at, signal in zip(pieces.tolist(), self.signals(terms[member], points[member].select(pieces), {})):
                     self._derived[member][at] = signal
         return self._derived[array]
 
     def _elements(self, array: Array, addresses: Numbers) -> list[Signal]:
-        graph, kind = self.graph, _TYPES[array.kind]
+        graph, kind = self.graph, TYPES[array.kind]
         count = graph.store.count(array.axes)
         if not count:
             return self._constants(np.zeros(addresses.size, kind))
@@ -231,7 +230,7 @@ class Circuit:
         # Terms that the data settles, as where a matrix of links is sparse, are dealt with at once.
         low, high = Intervals(self.graph.store.bounds, inner)(body)
         is_settled = low == high
-        starts: Numbers = np.full(len(points), empty_value(term), dtype=_TYPES[term.kind])
+        starts: Numbers = np.full(len(points), empty_value(term), dtype=TYPES[term.kind])
         join.at(starts, inner.indices[_ROW][is_settled], low[is_settled].astype(starts.dtype))
         inner, totals = inner.select(~is_settled), self._constants(starts)
         limits = [None] * len(points) if caps is None else caps.astype(np.int64).tolist()

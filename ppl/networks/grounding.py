@@ -156,16 +156,21 @@ def _table_nodes(graph: FactorGraph) -> dict[Array, int]:
 
 
 def _sizes(graph: FactorGraph) -> Numbers:
-    store, tabled, parts = graph.store, _table_nodes(graph), []
+    store, tabled, sizes, counts = graph.store, _table_nodes(graph), [], []
+    masks: dict[Array, Numbers] = {}
     for node in graph.program.nodes:
-        low, high = store.limits(node.stored) if node.stored in tabled or graph.unknown(node.stored).any() else (0, 0)
+        is_unknown = None if (array := node.stored) in tabled else masks.setdefault(array, graph.unknown(array))
+        low, high = store.limits(array) if is_unknown is None or is_unknown.any() else (0, 0)
         if not high - low < MOST_CELLS:
             raise Intractable(f"{node} has {high - low + 1:,.0f} values; the limit is {MOST_CELLS:,}", node.span)
         if high < low:
             raise ImpossibleEvidence(f"{node} has no possible value", node.span)
-        size = int(high - low) + 1
-        parts.append(np.array([size]) if node.stored in tabled else np.where(graph.unknown(node.stored), size, 1))
-    return joined(parts)
+        sizes.append(int(high - low) + 1)
+        counts.append(1 if is_unknown is None else is_unknown.size)
+    found = np.array(sizes, dtype=np.int64).repeat(counts)
+    for array, is_unknown in masks.items():
+        found[graph.offsets[array] :][: is_unknown.size][~is_unknown] = 1
+    return found
 
 
 def _written(graph: FactorGraph, factors: Sequence[Factor]) -> dict[int, Factor]:
