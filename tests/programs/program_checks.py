@@ -1,6 +1,7 @@
-"""What must hold of a random program. As a script, it tries many: `python program_checks.py SECONDS [FIRST_SEED]`."""
+"""What must hold of a random program. As a script: `python program_checks.py SECONDS [SEED [KIND...]]`."""
 
 import itertools
+import json
 import sys
 import time
 import traceback
@@ -8,7 +9,7 @@ from collections import Counter
 from contextlib import suppress
 
 import numpy as np
-from program_oracle import solve, up_to
+from program_oracle import log_joint, solve, up_to
 from program_parts import Spelling
 from program_writer import KINDS, Writer
 
@@ -22,28 +23,50 @@ SPELLINGS = {
     "reworded": Spelling(wording=True),
 }
 REFUSALS = ppl.Intractable, ppl.NotConverged
+# An oracle that is worth fewer cannot be trusted to know its own error.
+FEWEST_DRAWS = 300
+
+
+def as_text(value):
+    return json.dumps(value, ensure_ascii=False)
 
 
 def compare(posterior, program, truth, only=None):
-    if posterior.exact:
-        np.testing.assert_allclose(posterior.log_evidence, truth.log_evidence, atol=truth.margin, err_msg="evidence")
+    if posterior.exact and truth.draws > FEWEST_DRAWS:
+        margin = truth.margin + 5.5 / np.sqrt(truth.draws)
+        np.testing.assert_allclose(posterior.log_evidence, truth.log_evidence, atol=margin, err_msg="evidence")
     compare_marginals(posterior, program, truth, only)
 
 
 def compare_marginals(posterior, program, truth, only=None):
     for (text, _, domain), expected in zip(program.asked, truth.answers, strict=True):
-        if only not in (None, text):
+        if only not in (None, text) or truth.draws <= FEWEST_DRAWS:
             continue
-        marginal = posterior[text]
+        try:
+            marginal = posterior[text]
+        except ppl.Intractable:
+            # An exact method gives a gap's mean and sd at most, unless it was a target.
+            if domain or only or not posterior.exact or not text.startswith("atan"):
+                raise
+            continue
         if domain:
             chances = dict(zip(marginal.states, marginal.probs))
             found, spread = [chances.get(label, 0) for label in domain.labels], np.sqrt(abs(expected * (1 - expected)))
         else:
             found, spread = [marginal.mean, marginal.sd], expected[1] * np.array([1, 2])
         # A run that passed its checks has at least 400 effective draws.
-        draws = 400 if marginal.exact else np.clip(np.nan_to_num(marginal.ess_bulk), 400, 3000)
-        margin = truth.margin if marginal.exact else 5.5 * spread / np.sqrt(draws) + 4 / draws
+        draws = np.inf if marginal.exact else np.clip(np.nan_to_num(marginal.ess_bulk), 400, 3000)
+        error = 1 / draws + 1 / truth.draws
+        margin = truth.margin + 5.5 * spread * np.sqrt(error) + 4 * error
         assert np.all(np.abs(found - expected) <= margin), f"{posterior.method}: {text} is {found}, not {expected}"
+
+
+def compare_density(model, writer):
+    nodes = [variable for variable in writer.variables if not variable.value]
+    values = {variable.name: writer.as_data(variable, writer.truth) for variable in nodes}
+    np.testing.assert_allclose(
+        model.log_joint(writer.program.data | values), log_joint(writer, writer.truth), atol=1e-7
+    )
 
 
 def plan(model, program):
@@ -60,7 +83,7 @@ class Trial:
     def __init__(self, kind, seed, tally=None):
         self.kind, self.seed, self.tally = kind, seed, Counter() if tally is None else tally
         writer = Writer(kind, seed)
-        self.program, self.truth = writer.program, solve(writer)
+        self.writer, self.program, self.truth = writer, writer.program, solve(writer)
         self.model = ppl.parse(self.program.text)
         self.plan = plan(self.model, self.program)
 
@@ -75,6 +98,7 @@ class Trial:
 
     def auto(self):
         self.tally["programs"] += 1
+        self.tally["programs with a rough oracle"] += int(self.truth.draws <= FEWEST_DRAWS)
         try:
             self.answer("auto")
         except REFUSALS:
@@ -113,6 +137,46 @@ class Trial:
                 best = self.model.map(**self.program.arguments, targets=targets, method=method)
                 np.testing.assert_allclose(best.log_joint, expected, atol=1e-8, err_msg=f"{method}: {targets}")
                 self.tally["map"] += 1
+
+    def density(self):
+        if not self.writer.parameters:
+            compare_density(self.model, self.writer)
+            self.tally["log_joint"] += 1
+
+    def summit(self):
+        """With continuous unknowns, `map` gives the density at its values, which no small step raises."""
+        writer = self.writer
+        if self.kind not in ("gaussian", "hierarchy", "vectors") or writer.soft:
+            return
+        hidden = [key for key in writer.truth if key[0].law and key not in writer.seen and key not in writer.done]
+        try:
+            best = self.model.map(**self.program.arguments, targets=[key[0].name for key in hidden], seed=self.seed)
+        except REFUSALS:
+            self.tally["map refused"] += 1
+            return
+        values = writer.truth | {key: writer.found(best[key[0].name], key) for key in hidden}
+        height = log_joint(writer, values, writer.done)
+        # SciPy may differ on whether the very edge of a support is in it.
+        if np.isfinite(height):
+            np.testing.assert_allclose(best.log_joint, height, atol=1e-6, err_msg="map")
+            free = [key for key in hidden if not key[0].domain and key[0].law.support != "count"]
+            free = [key for key in free if not key[0].block or key[0].block.support in ("real", "ordered")]
+            for key, step in itertools.product(free, (-1e-3, 1e-3)):
+                assert log_joint(writer, values | {key: values[key] + step}, writer.done) < height + 1e-5, "no summit"
+            self.tally["map, continuous"] += 1
+
+    def in_words(self):
+        """A query's conditions mean what the arguments do."""
+        if not (self.truth.summits and self.truth.event):
+            return
+        data = dict(self.program.data)
+        scalars = [key for key in self.writer.seen if not key[1] and not key[0].block and key[0].name in data]
+        given = [f"{self.writer.written(key)} = {as_text(data.pop(key[0].name))}" for key in scalars]
+        given += [f"do({name} = {as_text(value)})" for name, value in self.program.do.items()]
+        given += [f"likelihood({name} = {weights})" for name, weights in self.program.likelihood.items()]
+        model = ppl.parse(f"{self.program.text}\nquery P({self.truth.event[0]}{' | ' * bool(given)}{', '.join(given)})")
+        np.testing.assert_allclose(model.query(model.queries[0], data), self.truth.event[1], atol=1e-8)
+        self.tally["query"] += 1
 
     def filtering(self):
         writer = Writer(self.kind, self.seed)
@@ -173,15 +237,16 @@ class Trial:
             assert (found[0], found[1][:length]) == (expected[0], expected[1][:length]), f"{name}: {found} {expected}"
 
 
-CHECKS = [Trial.auto, Trial.exact_methods, Trial.most_probable, Trial.narrow_questions, Trial.printing]
+CHECKS = [Trial.density, Trial.auto, Trial.exact_methods, Trial.most_probable, Trial.summit, Trial.narrow_questions]
+CHECKS += [Trial.in_words, Trial.printing]
 CHECKS += [Trial.filtering, Trial.spellings, Trial.other_evidence, Trial.samplers, Trial.weighting]
 
 
-def main(seconds, first_seed=0):
+def main(seconds, first_seed=0, *kinds):
     tally = Counter()
-    for seed in itertools.count(first_seed):
-        for kind in KINDS:
-            if time.process_time() > seconds:
+    for seed in itertools.count(int(first_seed)):
+        for kind in kinds or KINDS:
+            if time.process_time() > int(seconds):
                 print(f"up to seed {seed}:", dict(sorted((+tally).items())))
                 return tally["faults"] > 0
             trial = None
@@ -197,4 +262,4 @@ def main(seconds, first_seed=0):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

@@ -1,38 +1,18 @@
-"""Random expressions and distributions over the variables declared so far."""
+"""Random expressions over the variables declared so far."""
 
 import itertools
-import math
 import operator
 from functools import reduce
 
 import numpy as np
-from program_parts import BOOL, Expression, Law, listed, pick, quoted
-from scipy import special, stats
+from program_families import plain_law, some_family
+from program_functions import ROUGH, SMOOTH, SUMMARIES
+from program_parts import BOOL, Expression, listed, pick, quoted
+from scipy import special
 
 
-class Censored:
-    """A normal whose values from 0.5 up are all recorded as 0.5."""
-
-    def __init__(self, mean, sd):
-        self.normal = stats.norm(mean, sd)
-
-    def rvs(self, random_state):
-        return min(self.normal.rvs(random_state=random_state), 0.5)
-
-    def logpdf(self, value):
-        return self.normal.logpdf(value) if value < 0.5 else self.normal.logsf(0.5)
-
-
-OUTPUTS = {
-    "Censored": Censored,
-    "Truncated": lambda mean, sd: stats.truncnorm(-mean / sd, np.inf, mean, sd),
-    "Normal": stats.norm,
-    "Laplace": stats.laplace,
-    "Logistic": stats.logistic,
-    "LogNormal": lambda mean, sd: stats.lognorm(sd, scale=np.exp(mean)),
-    "Poisson": lambda log_rate, _: stats.poisson(np.exp(log_rate)),
-    "Gamma": lambda log_scale, shape: stats.gamma(shape, scale=np.exp(log_scale)),
-}
+def applied(form, function, inner):
+    return Expression(form.format(inner), lambda world, at: function(inner(world, at)))
 
 
 class Expressions:
@@ -52,7 +32,7 @@ class Expressions:
             own = self.choose([self.previous] * 6 + [each for each in known if each.depth == depth])
             lag = self.choose([1, 2]) if self.previous.reach == 2 else self.previous.reach
             if wanted(own):
-                text = f"{quoted(own.name)}[{', '.join(self.indices)} {'-' if lag > 0 else '+'} {abs(lag)}]"
+                text = own.written([*self.indices[:-1], f"{self.indices[-1]} {'-' if lag > 0 else '+'} {abs(lag)}"])
                 return Expression(text, lambda world, at: world[own, (*at[:-1], at[-1] - lag)]), own.domain
         pointers = [each for each in known if each.domain is self.writer.outer and each.depth <= depth]
         found = [each for each in known if wanted(each) and each.depth <= max(depth, bool(pointers))]
@@ -65,12 +45,93 @@ class Expressions:
             def meaning(world, at):
                 return pick([world[variable, (row,)] for row in rows], pointer(world, at))
 
-            return Expression(f"{quoted(variable.name)}[{pointer}]", meaning), variable.domain
+            return Expression(variable.written([pointer.text]), meaning), variable.domain
         return self.element(variable), variable.domain
 
     def element(self, variable):
-        subscripts = f"[{', '.join(self.indices[: variable.depth])}]" * (variable.depth > 0)
-        return Expression(quoted(variable.name) + subscripts, lambda world, at: world[variable, at[: variable.depth]])
+        text = variable.written(self.indices[: variable.depth])
+        return Expression(text, lambda world, at: world[variable, at[: variable.depth]])
+
+    def whole(self, supports, axes):
+        """The entries of a vector or matrix node, in a list. A finite variable picks among several."""
+        found = [each for each in self.writer.blocks if each.support in supports and each.depth <= len(self.indices)]
+        found = [each for each in found if each.axes[-len(axes) :] == axes]
+        if not found or self.rng.random() < 0.1:
+            return None
+        block, places = self.choose(found), list(np.ndindex(*map(len, axes)))
+        rows = list(np.ndindex(*map(len, block.axes[: -len(axes)])))
+        row = self.member(block.axes[0]) if rows != [()] else None
+        subscripts = ", ".join([*self.indices[: block.depth], *([row.text] if row else [])])
+
+        def meaning(world, at):
+            options = [[world[block.parts[each + place], at[: block.depth]] for each in rows] for place in places]
+            return [pick(column, row(world, at)) if row else column[0] for column in options]
+
+        return Expression(quoted(block.name) + f"[{subscripts}]" * bool(subscripts), meaning)
+
+    def member(self, domain):
+        value = None if self.writer.kind == "gaussian" else self.readable(lambda each: each.domain is domain)[0]
+        position = self.rng.integers(len(domain))
+        return value or Expression(domain.literal(position), lambda *_: position)
+
+    def vector(self, domain, kind="real"):
+        if kind == "real" and (found := self.whole(("real", "ordered"), [domain])):
+            return found
+        entries = [self.real(1) if kind == "real" else getattr(self, kind)() for _ in domain.order]
+        text = f"[{', '.join(entries[each].text for each in domain.order)}]"
+        return Expression(text, lambda world, at: [entry(world, at) for entry in entries])
+
+    def softmax(self, domain):
+        """As the argument of a distribution."""
+        logits = self.vector(domain)
+
+        def meaning(world, at):
+            return list(special.softmax(np.broadcast_arrays(*logits(world, at)), axis=0))
+
+        return Expression(self.worded(f"logits={logits}", f"softmax({logits})"), meaning)
+
+    def simplex(self, domain):
+        if found := self.whole(("simplex",), [domain]):
+            return found
+        kind = self.rng.integers(12)
+        if kind < 4 and domain is not self.writer.outer:
+            return self.softmax(domain)
+        if kind == 4:
+            name, moves = self.writer.name("table"), self.rng.dirichlet([2] * len(domain), len(domain))
+            self.writer.constant(name, moves, [domain, domain])
+            return Expression(f"stationary({quoted(name)})", lambda *_: list(np.linalg.matrix_power(moves, 4096)[0]))
+        return applied("{}", lambda row: list(np.moveaxis(row, -1, 0)), self.lookup(self.chances, domain))
+
+    def unknown(self, *supports):
+        """A node as it stands, which is what conjugate pairs are made of."""
+        if self.writer.is_sampled and self.rng.random() < 0.8:
+            return self.readable(lambda each: each.law and each.law.family and each.law.support in supports)[0]
+        return None
+
+    def constant(self, low, high):
+        value = self.number(low, high)
+        return Expression(str(value), lambda *_: value)
+
+    def positive(self):
+        return self.unknown("positive", "unit") or applied("exp({} / 2)", lambda x: np.exp(x / 2), self.real(1))
+
+    def spread(self):
+        if self.writer.kind != "gaussian" and self.rng.random() < 0.15:
+            return self.positive()
+        return self.unknown("positive") or self.constant(0.8, 2)
+
+    def shape(self):
+        return (
+            self.constant(0.8, 4) if self.rng.random() < 0.6 else applied("(1 + {})", lambda x: 1 + x, self.positive())
+        )
+
+    def unit(self):
+        return self.unknown("unit") or applied("sigmoid({})", special.expit, self.real(1))
+
+    def input_test(self):
+        found = [each for each in self.writer.variables if each.is_input and not each.domain]
+        found = [each for each in found if each.depth <= len(self.indices)]
+        return applied("({} > 0)", lambda x: x > 0, self.element(found[-1]) if found else self.constant(-1, 1))
 
     def finite(self):
         return self.readable(lambda variable: variable.domain is not None)
@@ -85,7 +146,7 @@ class Expressions:
     def reduction(self, name, make, combine, start):
         depth, writer = len(self.indices), self.writer
         index = f"k{depth}"
-        body = make(Expressions(writer, (*self.indices, index)))
+        body = make(type(self)(writer, (*self.indices, index)))
 
         def meaning(world, at):
             count = writer.lengths[at[0]] if depth else len(writer.outer)
@@ -115,6 +176,10 @@ class Expressions:
             return Expression("true", lambda *_: True)
         position = self.rng.integers(len(domain))
         label = domain.literal(position)
+        if domain.name == "Colour" and self.rng.random() < 0.2:
+            spelt = " or ".join(f"{value} == {domain.literal(each)}" for each in range(position + 1))
+            text = f"({value} <= {label})" if domain.order == sorted(domain.order) else f"({spelt})"
+            return Expression(text, lambda world, at: value(world, at) <= position)
         plain = [f"({'not ' * (not position)}{value})"] * (domain is BOOL)
         text = self.worded(*plain, f"({value} == {label})", f"({label} == {value})", f"(not {value} != {label})")
         return Expression(text, lambda world, at: np.equal(value(world, at), position))
@@ -139,12 +204,13 @@ class Expressions:
             return Expression(text, lambda world, at: combine(a(world, at), b(world, at)))
         value, domain = self.readable(lambda variable: variable.domain is not None and variable.domain.is_numeric)
         if value is None:
-            return Expression("1", lambda *_: 1)
+            return Expression("(size(Level) - 1)", lambda *_: len(self.writer.vector_domains[1]) - 1)
         return Expression(value.text, lambda world, at: value(world, at) + int(domain.labels[0]))
 
     def whole_array(self, wanted, weights=None):
         """The sum of a variable of the outer plate, or its product with the input `weights`."""
         found = [each for each in self.writer.variables if each.depth == 1 and not each.is_output and wanted(each)]
+        found = [each for each in found if not each.block]
         if not found or self.writer.is_plain:
             return None
         own, rows = self.choose(found), range(len(self.writer.outer))
@@ -174,6 +240,7 @@ class Expressions:
                 + f" -> {listed(table[case], last) if own else table[case]}"
                 for case in itertools.product(*(domain.order for domain in domains))
             ]
+            rows[-1] = self.worded(rows[-1], ", ".join("_" * len(parents)) + rows[-1][rows[-1].index(" ->") :])
             text = f"(match {values} {{ {'; '.join(rows)} }})"
         else:
             self.writer.constant(name, table, domains + last)
@@ -197,94 +264,62 @@ class Expressions:
             a = self.real(0)
             text = self.branch(f"({a} > 0)", f"0.5 * {a} * sqrt({a})", "0")
             return Expression(text, lambda world, at: 0.5 * np.maximum(a(world, at), 0) ** 1.5)
-        if kind == 7 and self.may_reduce():
+        if kind == 7 and self.may_reduce() and self.rng.random() < 0.6:
             value = self.reduction("sum", lambda inner: inner.real(size - 1), operator.add, 0.0)
         elif kind == 7 and self.writer.kind != "gaussian":
-            inner, (name, function) = self.real(size - 1), self.choose([("tanh", np.tanh), ("sin", np.sin)])
-            value = Expression(f"{name}({inner})", lambda world, at: function(inner(world, at)))
+            value = self.function(size - 1)
+        elif kind == 2 and self.writer.blocks and (value := self.of_vector()):
+            return value
         elif kind == 3 and self.writer.first_input and self.rng.random() < 0.3:
             value = self.whole_array(lambda each: not each.domain, self.writer.first_input)
         else:
             wants_table = kind == 0 or (kind == 1 and self.writer.kind != "gaussian")
             value = None if wants_table else self.readable(lambda variable: variable.domain is None)[0]
+            is_heavy = value and any(each.law and each.law.is_heavy for each in self.writer.variables)
+            value = applied("atan({})", np.arctan, value) if is_heavy and self.writer.is_sampled else value
         if value is None and self.rng.random() < 0.7:
             return self.lookup(lambda shape: np.round(self.rng.normal(size=shape), 2))
         value = value or self.integer(1)
         text = self.worded(f"({weight} * {value})", f"({value} * {weight})", f"({value} * {2 * weight} / 2)")
         return Expression(text, lambda world, at: weight * value(world, at))
 
+    def function(self, size):
+        kind, rows = self.rng.integers(6), range(len(self.writer.outer))
+        if kind == 0:
+            law = plain_law(self, some_family(self, may_have_wall=False))
+            name, point = self.choose(["cdf", "density"]), 1 if law.support == "count" else 0.6
+
+            def meaning(world, at):
+                frozen = law.family(*law.meaning(world, at))
+                return frozen.cdf(point) if name == "cdf" else np.exp(frozen.logpdf(point))
+
+            return Expression(f"{name}({law.text}, {point})", meaning)
+        if kind < 3 and self.may_reduce() and not self.indices and len(rows) > 1:
+            name = self.choose(list(SUMMARIES)[: 2 if self.writer.is_smooth else None])
+            body = Expressions(self.writer, ("k0",)).real(size)
+            return Expression(
+                f"{name}(k0 in rows: {body})",
+                lambda world, _: SUMMARIES[name](np.broadcast_arrays(*(body(world, (row,)) for row in rows))),
+            )
+        form, function = self.choose(list((SMOOTH if self.writer.is_smooth else SMOOTH | ROUGH).items()))
+        return applied(form, function, self.real(size))
+
+    def of_vector(self):
+        """An inner product, or the entry that a finite variable picks."""
+        domain = self.choose(self.writer.blocks).axes[-1]
+        supports = ("real",) if self.writer.kind == "gaussian" else ("real", "ordered", "simplex")
+        if not (vector := self.whole(supports, [domain])):
+            return None
+        if self.rng.random() < 0.5:
+            weights = np.round(self.rng.normal(size=len(domain)), 2)
+            forms = "({} @ {})", "({1} @ {0})", "sum({} * {})"
+            text = self.worded(*forms).format(listed(weights, [domain]), vector)
+            return Expression(text, lambda world, at: sum(map(operator.mul, weights, vector(world, at))))
+        member = self.member(domain)
+        text = f"{vector.text[:-1]}, {member}]" if vector.text.endswith("]") else f"{vector}[{member}]"
+        return Expression(text, lambda world, at: pick(vector(world, at), member(world, at)))
+
     def chances(self, shape):
         table = self.rng.gamma(1.5, size=shape) + 0.1
         table[(self.rng.random(shape) < self.writer.zeros) & (table < table.max(axis=-1, keepdims=True))] = 0
         return table / table.sum(axis=-1, keepdims=True)
-
-    def failure(self):
-        """A factor of a noisy-OR."""
-        cause = self.test(1)
-        text = self.worded(f"1 - 0.75 * {cause}", f"if {cause} then 0.25 else 1", f"0.25 ^ {cause}")
-        return Expression(text, lambda world, at: 1 - 0.75 * cause(world, at))
-
-    def chance(self):
-        """A probability, and the arguments that give it."""
-        if self.may_reduce() and self.rng.random() < 0.15:
-            off = self.reduction("prod", Expressions.failure, operator.mul, 1.0)
-            return f"1 - {off}", lambda world, at: 1 - off(world, at)
-        if self.rng.random() < 0.5:
-            value = self.lookup(lambda shape: self.chances([*shape, 2])[..., 0])
-            return value.text, value
-        logit = self.real()
-        text = self.worded(f"logit={logit}", f"sigmoid({logit})")
-        return text, lambda world, at: special.expit(logit(world, at))
-
-    def finite_law(self, domain, may_branch=True):
-        kind, values = self.rng.integers(8), range(len(domain))
-        tables = [table for table in self.writer.random_tables if table.own is domain]
-        if tables and self.rng.random() < 0.85 and (law := self.choose(tables).law(self)):
-            return law
-        if kind == 0 and may_branch:
-            test, a, b = self.test(), self.finite_law(domain, False), self.finite_law(domain, False)
-
-            def meaning(world, at):
-                pairs = zip(a.meaning(world, at), b.meaning(world, at))
-                return [np.where(test(world, at), yes, no) for yes, no in pairs]
-
-            return Law(self.branch(test, a.text, b.text), meaning)
-        if domain is BOOL:
-            text, p = self.chance()
-            return Law(f"Bernoulli({text})", lambda world, at: [1 - p(world, at), p(world, at)])
-        if kind == 1:
-            return Law(f"DiscreteUniform({domain.name})", lambda *_: [1 / len(domain)] * len(domain))
-        if kind in (2, 3) and domain is not self.writer.outer:
-            logits = [self.real(1) for _ in values]
-            vector = f"[{', '.join(logits[each].text for each in domain.order)}]"
-
-            def softmax(world, at):
-                weights = [np.exp(logit(world, at)) for logit in logits]
-                return [weight / sum(weights) for weight in weights]
-
-            return Law(self.worded(f"Categorical(logits={vector})", f"Categorical(softmax({vector}))"), softmax)
-        row = self.lookup(self.chances, domain)
-        return Law(f"Categorical({row})", lambda world, at: list(np.moveaxis(row(world, at), -1, 0)))
-
-    def binomial(self, n):
-        text, p = self.chance()
-
-        def meaning(world, at):
-            return [math.comb(n, k) * p(world, at) ** k * (1 - p(world, at)) ** (n - k) for k in range(n + 1)]
-
-        return Law(f"Binomial({n}, {text})", meaning)
-
-    def output_law(self, name):
-        centre, spread = self.real(), self.number(0.8, 2)
-        if name in ("Normal", "LogNormal"):
-            text = self.worded(str(spread), f"var={spread**2}", f"precision={spread**-2}")
-            text = f"{centre}, {text}"
-        elif name == "Poisson":
-            text = self.worded(f"log_rate={centre}", f"exp({centre})")
-        elif name == "Gamma":
-            text = f"{spread}, " + self.worded(f"scale=exp({centre})", f"exp(-{centre})")
-        elif name in ("Censored", "Truncated"):
-            text = f"Normal({centre}, {spread}), {'upper=0.5' if name == 'Censored' else 'lower=0'}"
-        else:
-            text = f"{centre}, {spread}"
-        return Law(f"{name}({text})", lambda world, at: (centre(world, at), spread), OUTPUTS[name])

@@ -1,6 +1,10 @@
-"""The posterior of a random program: by trying every case and point of quadrature, or by dense Gaussian algebra."""
+"""The posterior of a random program: by trying every case and point of quadrature, or by dense Gaussian algebra.
+
+With many continuous unknowns the points are Sobol's, carried through each unknown's quantile function in turn.
+"""
 
 import copy
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,6 +19,8 @@ class Truth:
     answers: list
     # How far the oracle itself may be out.
     margin: float = 1e-7
+    # How many independent draws Sobol's points are at least as good as.
+    draws: float = math.inf
     # If every unknown is finite: the highest log joint of some nodes, by their names, with the rest summed out.
     summits: dict = field(default_factory=dict)
     # An event about the first and the last finite unknown, and its chance.
@@ -22,7 +28,7 @@ class Truth:
 
 
 def solve(writer):
-    with np.errstate(divide="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         return _condition(writer) if writer.kind == "gaussian" else _enumerate(writer)
 
 
@@ -39,29 +45,54 @@ def _elements(writer):
     return [(variable, at) for variable in writer.variables for at in writer.in_causal_order(variable)]
 
 
+def log_joint(writer, values, done=()):
+    """With every node given."""
+    with np.errstate(all="ignore"):
+        return float(_weigh(writer, dict(values), {}, done))
+
+
+def _weigh(writer, world, levels, done):
+    """Fills in the `let`s, and the unknowns that have `levels` for their quantiles."""
+    logs = 0.0
+    for key in _elements(writer):
+        variable, at = key
+        if variable.value:
+            world[key] = variable.value(world, at) * 1
+        elif key in levels:
+            world[key] = variable.law.family(*variable.law.meaning(world, at)).ppf(levels[key])
+        elif variable.law and key in world and key not in done:
+            given, family = variable.law.meaning(world, at), variable.law.family
+            logs = logs + (family(*given).logpdf(world[key]) if family else np.log(pick(given, world[key])))
+    for depth, factor in writer.factors:
+        for at in writer.elements(depth):
+            logs = logs + np.log(np.float64(factor(world, at)))
+    # A case that an earlier node rules out may give a later one impossible arguments, and a far tail may have no mass.
+    return np.where(np.isfinite(logs), logs, -np.inf)
+
+
+def _levels(writer, shape):
+    keys = [key for key in _elements(writer) if key[0].law and key[0].law.family]
+    keys = [key for key in keys if key not in writer.seen and key not in writer.done]
+    if not (writer.is_sampled and keys):
+        return {}
+    power = min(15, int(math.log2(300_000 / math.prod(shape))))
+    points = stats.qmc.Sobol(len(keys), seed=0).random_base2(power) + 2.0**-31
+    return {key: column.reshape(-1, *[1] * len(shape)) for key, column in zip(keys, points.T)}
+
+
 def _enumerate(writer):
     shape, world = writer.shape(), writer.seen | writer.done
-    logs = np.zeros(shape)
+    logs, levels = np.zeros(shape), _levels(writer, shape)
     for key, cases in zip([*writer.parameters, *writer.finite_unknowns()], np.indices(shape, sparse=True)):
         world[key] = cases
         if rule := writer.parameters.get(key):
             world[key] = rule.points[cases]
             logs += np.log(rule.weights[cases])
-    for key in _elements(writer):
-        variable, at = key
-        if variable.value:
-            world[key] = variable.value(world, at) * 1
-            logs += np.log(np.float64(world[key] == writer.seen[key])) if key in writer.seen else 0
-        elif variable.law and key in world and key not in writer.done:
-            given = variable.law.meaning(world, at)
-            if variable.law.family:
-                law = variable.law.family(*given)
-                logs += (law.logpmf if hasattr(law, "pmf") else law.logpdf)(world[key])
-            else:
-                logs += np.log(pick(given, world[key]))
-    for depth, factor in writer.factors:
-        for at in writer.elements(depth):
-            logs += np.log(np.float64(factor(world, at)))
+    for column in list(levels.values())[:1]:
+        logs = logs + np.full(column.shape, -np.log(column.size))
+    logs = logs + _weigh(writer, world, levels, writer.done)
+    for key, value in writer.seen.items():
+        logs += np.log(np.float64(world[key] == value)) if key[0].value else 0
     for key, weights in writer.soft.items():
         logs += np.log(weights[world[key]])
     total = special.logsumexp(logs)
@@ -71,10 +102,13 @@ def _enumerate(writer):
             answers.append(np.array([(weights * (world[key] == each)).sum() for each in range(len(domain))]))
         else:
             value, variance = (world[key], 0) if key in world else _gap(world, *key)
+            value = np.nan_to_num(np.arctan(value)) if writer.is_sampled else value
             mean = (weights * value).sum()
             answers.append(np.array([mean, np.sqrt((weights * ((value - mean) ** 2 + variance)).sum())]))
     truth = Truth(float(total), answers, 1e-4 if writer.parameters else 1e-7)
-    names = [] if writer.parameters else [variable.name for variable, _ in writer.finite_unknowns()]
+    if levels:
+        truth.draws = 1 / (weights.reshape(len(weights), -1).sum(axis=1) ** 2).sum()
+    names = [] if writer.parameters or levels else [variable.name for variable, _ in writer.finite_unknowns()]
     for kept in (names, names[:1]) if names else ():
         others = tuple(axis for axis, name in enumerate(names) if name not in kept)
         truth.summits[tuple(sorted(set(kept)))] = special.logsumexp(logs, axis=others).max()
@@ -86,7 +120,7 @@ def _enumerate(writer):
 
 
 def _gap(world, variable, at):
-    return variable.law.family(*variable.law.meaning(world, at)).stats("mv")
+    return variable.law.family(*variable.law.meaning(world, at)).stats(moments="mv")
 
 
 def _condition(writer):

@@ -6,6 +6,7 @@ the subscripts of the enclosing plates. A value in a domain is a position that n
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -28,6 +29,11 @@ class Domain:
 BOOL = Domain("bool", [False, True], [0, 1], is_numeric=True)
 
 
+@cache
+def counted(size):
+    return Domain(f"0..{size - 1}", list(range(size)), list(range(size)), is_numeric=True)
+
+
 @dataclass
 class Expression:
     text: str
@@ -42,11 +48,30 @@ class Expression:
 
 @dataclass
 class Law:
-    """`meaning` gives a list of chances if the values are finite, and otherwise a distribution's two parameters."""
+    """`meaning` gives a list of chances if the values are finite, and otherwise the arguments of `family`."""
 
     text: str
     meaning: object
     family: object = None
+    support: str = "real"
+    is_heavy: bool = False
+    # It is censored or flat, so its data may have no gaps.
+    must_be_seen: bool = False
+    # The node's type is what truncates it.
+    needs_type: bool = False
+
+
+@dataclass(eq=False)
+class Block:
+    """A node with axes of its own. `parts` maps each place along them to a variable."""
+
+    name: str
+    depth: int
+    axes: list
+    parts: dict
+    support: str
+    # Whether some of its entries may be seen without the others.
+    has_gaps: bool
 
 
 @dataclass(eq=False)
@@ -62,6 +87,13 @@ class Variable:
     is_input: bool = False
     # How far back it may read along its plate: 1 or 2, or -1 if it reads ahead.
     reach: int = 0
+    block: Block | None = None
+    place: tuple = ()
+
+    def written(self, indices):
+        own = [axis.literal(at) for axis, at in zip(self.block.axes, self.place)] if self.block else []
+        subscripts = ", ".join([*map(str, indices), *own])
+        return quoted(self.name) + f"[{subscripts}]" * bool(subscripts)
 
 
 @dataclass

@@ -2,17 +2,33 @@
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
-from program_expressions import OUTPUTS, Censored, Expressions
-from program_parts import BOOL, Domain, Expression, Law, Parameter, Program, Spelling, Variable, listed, pick, quoted
+from program_expressions import Expressions
+from program_families import Either, normal, scalar_law
+from program_laws import Laws
+from program_parts import (
+    BOOL,
+    Domain,
+    Expression,
+    Law,
+    Parameter,
+    Program,
+    Spelling,
+    Variable,
+    counted,
+    listed,
+    pick,
+    quoted,
+)
+from program_vectors import Vectors
 from scipy import special, stats
 
-KINDS = ("finite", "chain", "continuous", "continuous chain", "dirichlet", "gaussian")
-MOST_CASES = 200_000
+KINDS = ("finite", "chain", "continuous", "continuous chain", "dirichlet", "gaussian", "hierarchy", "vectors")
+# The oracle lists at most so many cases; or where it also integrates over many unknowns, so many for each point.
+MOST_CASES, MOST_SAMPLED_CASES = 200_000, 32
 ODD_NAMES = ["sd", "P", "θ", "blood pressure", "Normal", "exp", "a.b", "_", "mean", "名"]
-# A sampler's estimate of any other output's sd is too rough to compare.
-LIGHT_TAILED = stats.norm, stats.logistic
 PRIORS = {
     " ~ Normal(0.3, 1)": stats.norm(0.3, 1),
     " ~ Gamma(4, 3)": stats.gamma(4, scale=1 / 3),
@@ -68,7 +84,9 @@ class Writer:
         self.rng, self.style = np.random.default_rng([KINDS.index(kind), seed]), np.random.default_rng(seed)
         self.program, self.lines, self.named = Program(), [], 0
         self.variables, self.factors, self.random_tables, self.parameters = [], [], [], {}
-        self.truth, self.seen, self.done, self.soft = {}, {}, {}, {}
+        self.blocks, self.truth, self.seen, self.done, self.soft = [], {}, {}, {}, {}
+        # A sampled program has too many continuous unknowns for a grid, and a grid needs smooth functions.
+        self.is_sampled, self.is_smooth = kind in ("hierarchy", "vectors"), "continuous" in kind
         # A plain program keeps to what the chain passes and collapsing take.
         self.is_plain = "chain" in kind or (kind in ("dirichlet", "gaussian") and self.rng.random() < 0.6)
         self.zeros = self.choose([0, 0, 0.3])
@@ -113,6 +131,7 @@ class Writer:
         ranged = Domain("Level", list(range(low, low + size)), list(range(size)), is_numeric=True)
         self.lines.append(f"domain Colour = {{{', '.join(map(labelled.literal, labelled.order))}}}")
         self.lines.append(f"domain Level = {low}..{low + size - 1}")
+        self.vector_domains = [labelled, ranged]
         self.domains = [labelled, ranged] if self.kind == "dirichlet" else [BOOL, labelled, ranged]
 
     def declare_parameters(self):
@@ -157,7 +176,8 @@ class Writer:
         axes = f"[{', '.join(domain.name for domain in domains)}]" * bool(domains)
         values = listed(table, domains) if domains else float(table)
         role, is_inline = self.worded("data", "param"), self.worded(True, False) and self.outer not in domains
-        self.lines.append(f"{role} {quoted(name)}{axes}" + f" = {values}" * is_inline)
+        prior = self.worded("", " ~ Normal(0, 1)  # for `fit` alone") if role == "param" else ""
+        self.lines.append(f"{role} {quoted(name)}{axes}" + f" = {values}" * is_inline + prior)
         self.program.data |= {} if is_inline else {name: values}
 
     def state(self, depth, statement):
@@ -166,10 +186,14 @@ class Writer:
             "plate i in rows {",
             self.worded("plate i in rows, j in steps[i] {", "plate i in rows { plate j in steps[i] {"),
         ]
-        self.lines.append(f"{opening[depth]} {statement} {'}' * opening[depth].count('{')}".strip())
+        start, end = self.worded(("{", "}"), ("<", "\n>"))
+        self.lines.append(f"{opening[depth].replace('{', start)} {statement} {end * opening[depth].count('{')}".strip())
 
     def declare(self, role, variable, rest):
         self.state(variable.depth, f"{role} {self.scope(variable.depth).element(variable)}{rest}")
+        self.add(variable)
+
+    def add(self, variable):
         self.variables.append(variable)
         for at in self.in_causal_order(variable):
             self.truth[variable, at] = self.draw(variable, at)
@@ -181,15 +205,18 @@ class Writer:
             return self.rng.integers(len(variable.domain)) if variable.domain else round(self.rng.normal(), 2)
         given = variable.law.meaning(self.truth, at)
         if variable.law.family:
-            value = variable.law.family(*given).rvs(random_state=self.rng)
+            value = variable.law.family(*given).ppf(self.rng.uniform(0.02, 0.98))
+            value = int(value) if variable.law.support == "count" else float(value)
         else:
             value = self.rng.choice(len(given), p=np.array(given, dtype=float))
-        if not variable.is_output and self.rng.random() < 0.05:
-            value = self.done[variable, at] = self.rng.integers(len(variable.domain)) if variable.domain else 1.5
+        if not (variable.is_output or variable.block) and self.rng.random() < 0.05:
+            is_plain = variable.domain or variable.law.family is normal
+            forced = self.rng.integers(len(variable.domain)) if variable.domain else 1.5
+            value = self.done[variable, at] = forced if is_plain else value
         return value
 
     def scope(self, depth, previous=None):
-        return Expressions(self, ("i", "j")[:depth], previous)
+        return Laws(self, ("i", "j")[:depth], previous)
 
     def declare_variables(self):
         for depth in range(1, self.depth + 1):
@@ -205,26 +232,96 @@ class Writer:
                 make(self.depth)
             self.node(self.depth, self.domains[1], False) if self.random_tables else self.output(self.depth)
             return
+        if self.is_sampled:
+            self.declare_hierarchy()
+            return
         makers = [self.node] * 4 + [self.let, self.output] + [self.factor, self.site] * (self.kind == "finite")
+        makers += [self.vector] * (self.kind != "dirichlet")
         for make in [self.node, *(self.choose(makers) for _ in range(self.rng.integers(2, 6))), self.output]:
             make(int(self.rng.integers(self.depth + 1)))
+
+    def declare_hierarchy(self):
+        """Each level is at least as deep in the plates as the one before."""
+        main = self.vector if self.kind == "vectors" else self.latent
+        others = [main, main, self.latent, self.node, self.node, self.let, self.output, self.penalty]
+        makers = [main, *(self.choose(others) for _ in range(self.rng.integers(1, 4)))]
+        for make, depth in zip(makers, np.sort(self.rng.integers(min(self.depth, 1) + 1, size=len(makers))).tolist()):
+            make(depth)
+        self.choose([self.output, self.outcome])(self.depth)
+
+    def latent(self, depth):
+        variable, laws = Variable(self.name("h"), depth), []
+        support = self.choose(["real", "real", "positive", "positive", "unit", "count"])
+
+        def make(scope):
+            laws.append(scalar_law(scope, False, support))
+            variable.law = law = laws[-1]
+            return replace(law, meaning=lambda world, at: (True, *[law.family(*law.meaning(world, at))] * 2))
+
+        text, meaning = self.recurrence(variable, make, support == "real" and self.rng.random() < 0.3)
+        variable.law = Law(text, meaning, Either, support, any(law.is_heavy for law in laws))
+        typed = f": {support}" if laws[0].needs_type else self.worded("", ": count" * (support == "count"))
+        self.declare("node", variable, f"{typed} ~ {text}")
+
+    def penalty(self, depth):
+        """A factor on one continuous unknown. One that tied it to others could make it a field's coupling."""
+        found = [each for each in self.variables if each.law and not each.domain and not each.is_output]
+        variable = self.choose(found)
+        value, depth = self.scope(variable.depth).element(variable), variable.depth
+        least = round(min(self.truth[variable, at] for at in self.elements(depth)) - 0.3, 2)
+        if self.rng.random() < 0.5:
+            self.state(depth, f"factor {value} > {least}")
+            self.factors.append((depth, lambda world, at: value(world, at) > least))
+        else:
+            self.state(depth, f"factor density(Logistic({least}, 1), {value})")
+            self.factors.append((depth, lambda world, at: stats.logistic.pdf(value(world, at), least)))
+
+    def vector(self, depth):
+        makers = ["mv_normal"] + ["multinomial", "dirichlet", "wishart", "lkj"] * (self.kind != "gaussian")
+        makers += ["mv_normal", "dirichlet", "ordered", "ordered"] * self.is_sampled
+        is_output = not self.is_sampled and self.kind != "gaussian"
+        getattr(Vectors(self, depth, is_output=is_output), self.choose(makers))()
+
+    def outcome(self, depth):
+        """A node that suits the last vector or matrix."""
+        last = self.blocks[-1] if self.blocks else None
+        own = last.axes[-1] if last and last.axes[-1] in self.vector_domains else None
+        if not own or last.support == "ordered" or self.rng.random() < 0.2:
+            self.node(depth, own or self.vector_domains[1])
+            return
+        vectors = Vectors(self, depth, own, is_output=True)
+        self.choose([vectors.multinomial, vectors.dirichlet] if last.support == "simplex" else [vectors.mv_normal])()
 
     def node(self, depth, domain=None, is_chain=None):
         if is_chain is None or (not is_chain and self.is_plain and not self.random_tables):
             is_chain = self.rng.random() < (0.8 if self.kind == "gaussian" else 0.3)
-        is_count = not domain and self.rng.random() < 0.1
+        is_count = not domain and self.rng.random() < 0.2
         domain = domain or self.choose(self.domains + [self.outer] * (not self.is_plain))
-        domain = Domain("0..2", [0, 1, 2], [0, 1, 2], is_numeric=True) if is_count else domain
+        domain = counted(3) if is_count else domain
         variable = Variable(self.name("x"), depth, None if self.kind == "gaussian" else domain)
 
         def law(scope):
             if not variable.domain:
-                return scope.output_law("Normal")
-            return scope.binomial(2) if is_count else scope.finite_law(domain)
+                return scalar_law(scope, False)
+            return scope.count_law() if is_count else scope.finite_law(domain)
 
-        variable.law = Law(*self.recurrence(variable, law, is_chain), None if variable.domain else stats.norm)
+        is_table = variable.domain in self.domains and not (is_chain or self.is_plain) and self.rng.random() < 0.1
+        variable.law = (is_table and self.table(variable)) or Law(
+            *self.recurrence(variable, law, is_chain), None if variable.domain else normal
+        )
         typed = f": {domain.name}" if variable.domain and not is_count else ""
         self.declare("node", variable, f"{typed} ~ {variable.law.text}")
+
+    def table(self, variable):
+        """A `Table`, whose numbers are in the data."""
+        scope = self.scope(variable.depth)
+        found = [each for each in self.variables if each.domain in self.domains and each.depth <= variable.depth]
+        if not (found := [each for each in found if each.law]):
+            return None
+        parent = self.choose(found)
+        value, table = scope.element(parent), scope.chances((len(parent.domain), len(variable.domain)))
+        self.program.data[f"{variable.name} table"] = listed(table, [parent.domain, variable.domain])
+        return Law(f"Table({value})", lambda world, at: list(np.moveaxis(table[value(world, at)], -1, 0)))
 
     def recurrence(self, variable, make, is_chain):
         """The text and meaning of what `make` gives. A chain has one for its start and one for the rest."""
@@ -243,7 +340,7 @@ class Writer:
         return self.worded(*forms).format(start.text, later.text), meaning
 
     def output(self, depth):
-        law = self.scope(depth).output_law(self.choose(["Normal"] * 3 + list(OUTPUTS) * (self.kind != "gaussian")))
+        law = scalar_law(self.scope(depth), True)
         self.declare("node", Variable(self.name("y"), depth, law=law, is_output=True), f" ~ {law.text}")
 
     def let(self, depth):
@@ -272,11 +369,15 @@ class Writer:
         for variable in self.variables:
             is_free = (variable, ()) in self.parameters or (variable.value and not variable.domain)
             share = 1 if variable.is_input else 0 if is_free else self.choose([0, 0, 0.3, 0.7])
-            if variable.is_output or (self.is_plain and variable is self.variables[-1]):
-                share = 1 if variable.law.family is Censored else self.choose([0.7, 1])
+            if variable.is_output or ((self.is_plain or self.is_sampled) and variable.name == self.variables[-1].name):
+                share = 1 if variable.law.must_be_seen else self.choose([0.7, 1])
             keys = [(variable, at) for at in self.elements(variable.depth) if (variable, at) not in self.done]
+            if variable.block:
+                first = next(iter(variable.block.parts.values()))
+                if variable is not first and not (variable.block.has_gaps and self.rng.random() < 0.3):
+                    keys, share = [key for key in keys if (first, key[1]) in self.seen], 1
             self.seen |= {key: self.truth[key] for key in keys if self.rng.random() < share}
-        while math.prod(self.shape()) > MOST_CASES:
+        while math.prod(self.shape()) > (MOST_SAMPLED_CASES if self.is_sampled else MOST_CASES):
             key = self.choose(self.finite_unknowns())
             self.seen[key] = self.truth[key]
         for key in self.finite_unknowns():
@@ -286,17 +387,27 @@ class Writer:
         self.program.do = {self.written(key): self.label(key, self.done) for key in self.done}
         for variable in self.variables:
             keys = [(variable, at) for at in self.elements(variable.depth)]
-            if (variable, ()) in self.seen and self.worded(False, True):
+            if (variable, ()) in self.seen and not variable.block and self.worded(False, True):
                 self.lines.append(f"observe {quoted(variable.name)} = {json.dumps(self.label(keys[0], self.seen))}")
             elif any(key in self.seen for key in keys):
-                self.program.data[variable.name] = self.nested(
-                    variable.depth, lambda at, variable=variable: self.label((variable, at), self.seen)
-                )
-            if (variable, ()) not in self.parameters and (
-                not variable.is_output or variable.law.family in LIGHT_TAILED
-            ):
+                self.program.data[variable.name] = self.as_data(variable, self.seen)
+            # A sampler's estimate of any other output's sd is too rough to compare.
+            is_light = not variable.is_output or (variable.law.family is normal and not variable.block)
+            if (variable, ()) not in self.parameters and (is_light or self.is_sampled):
+                form = "atan({})" if self.is_sampled and not variable.domain else "{}"
                 hidden = [key for key in keys if key not in self.seen and key not in self.done]
-                self.program.asked += [(self.written(key), key, variable.domain) for key in hidden]
+                self.program.asked += [(form.format(self.written(key)), key, variable.domain) for key in hidden]
+
+    def as_data(self, variable, values):
+        def value(at):
+            if not (block := variable.block):
+                return self.label((variable, at), values)
+            entries = np.empty([len(axis) for axis in block.axes], dtype=object)
+            for place, part in block.parts.items():
+                entries[place] = self.label((part, at), values)
+            return listed(entries, block.axes)
+
+        return self.nested(variable.depth, value)
 
     def finite_unknowns(self):
         nodes = [variable for variable in self.variables if variable.domain and not variable.value]
@@ -312,6 +423,16 @@ class Writer:
             return None
         return key[0].domain.labels[int(values[key])] if key[0].domain else np.asarray(values[key]).item()
 
+    def found(self, values, key):
+        """An element of a result, as a world holds it."""
+        variable, at = key
+        axes = variable.block.axes if variable.block else []
+        own = [axis.order.index(place) for axis, place in zip(axes, variable.place)]
+        for subscript in [*(self.outer.labels[row] for row in at[:1]), *at[1:], *own]:
+            values = values[subscript]
+        labels = variable.domain and (self.outer.labels if variable.domain is self.outer else variable.domain.labels)
+        return labels.index(values) if labels else values
+
     def written(self, key):
         variable, at = key
-        return quoted(variable.name) + (str([self.outer.labels[at[0]], *at[1:]]) if at else "")
+        return variable.written([self.outer.labels[at[0]], *at[1:]] if at else [])

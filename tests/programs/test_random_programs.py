@@ -1,7 +1,7 @@
 """Random programs against their oracle. `program_checks.py` runs as a script to try many more."""
 
 import pytest
-from program_checks import CHECKS, EXACT, Trial, compare
+from program_checks import CHECKS, EXACT, Trial, compare, compare_density
 from program_oracle import solve
 from program_writer import KINDS, Writer
 
@@ -19,14 +19,21 @@ def test_exact_answers_in_any_spelling(kind, seed):
     assert any(trial.tally[method] for method in EXACT)
 
 
-@pytest.mark.parametrize("kind", ["continuous chain", "dirichlet"])
+@pytest.mark.parametrize("kind", ["continuous chain", "dirichlet", "hierarchy"])
 def test_sampled_answers(kind):
     Trial(kind, 0).auto()
 
 
-@pytest.mark.parametrize("kind", ["chain", "gaussian"])
-def test_an_answer_to_other_evidence_is_caught(kind):
-    right, other = Writer(kind, 0), Writer(kind, 0, evidence=1)
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", ["hierarchy", "vectors"])
+def test_densities(kind, seed):
+    writer = Writer(kind, seed)
+    compare_density(ppl.parse(writer.program.text), writer)
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("chain", 0), ("gaussian", 3)])
+def test_an_answer_to_other_evidence_is_caught(kind, seed):
+    right, other = Writer(kind, seed), Writer(kind, seed, evidence=1)
     with pytest.raises(AssertionError, match="evidence"):
         compare(ppl.parse(other.program.text).infer(**other.program.arguments), right.program, solve(right))
 
