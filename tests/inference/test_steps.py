@@ -1,5 +1,7 @@
 """Each kind of step against a closed form or a quadrature, and the plan that picks it."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -290,3 +292,14 @@ def test_a_wide_total_is_kept_by_exchanges_alone():
     posterior = model.infer({"s": 30}, seed=0)
     assert posterior["p"].mean == pytest.approx(31 / 92, abs=0.005)
     np.testing.assert_allclose(posterior["c"].mean, 1 / 3, atol=0.06)
+
+
+@pytest.mark.slow
+def test_blocks_within_one_wide_constraint_take_few_turns():
+    chances = np.linspace(0.1, 0.6, 20)
+    model = ppl.parse("plate i in 20 { data p[i]; node b[i] ~ Bernoulli(p[i]) }\nlet s = sum(b)")
+    data = {"p": chances, "s": 7}
+    assert any("blocks" in step and "one sweep of" in step for step in model.explain(data, method="mh").steps)
+    others = (functools.reduce(np.convolve, [[1 - p, p] for p in np.delete(chances, at)]) for at in range(20))
+    expected = [p * sums[6] / (p * sums[6] + (1 - p) * sums[7]) for p, sums in zip(chances, others)]
+    assert model.infer(data, method="mh", seed=0, draws=20_000)["b"].mean == pytest.approx(expected, abs=0.02)

@@ -24,6 +24,7 @@ CHEAP = 5000
 # Beyond this many unknowns, soft ties are tried as blocks only if they are as sparse as a few chains.
 MANY = 5000
 COVERS = 3
+_SLIVERS_ONE_IN = 64
 
 Neighbours = dict[int, set[int]]
 Bucket = tuple[int, ...]
@@ -49,7 +50,8 @@ def plan_joint_steps(ground: Ground, only_zeros: bool) -> Joint:
     for instance, scope in enumerate(scopes):
         for unknown in scope:
             touches[unknown].append(instance)
-    blocks: list[list[Bucket]] = []
+    # Some blocks hold only part of one wide constraint. Exchanges do most of their work, at a fraction of the cost.
+    blocks, slivers = list[list[Bucket]](), list[list[Bucket]]()
     # The unknowns that share a block with all that zeros tie them to.
     settled: set[int] = set()
     for group in _connected(scopes[at] for at in np.flatnonzero(is_tie)):
@@ -62,17 +64,23 @@ def plan_joint_steps(ground: Ground, only_zeros: bool) -> Joint:
             continue
         hard = dict.fromkeys(at for unknown in group for at in touches[unknown] if is_hard[at])
         for tied in _connected(scopes[at] for at in hard):
-            ties = [scopes[at] for at in dict.fromkeys(at for unknown in tied for at in touches[unknown])]
-            found = cover(tied, ties, values, LARGEST_BUCKET)
+            own = dict.fromkeys(at for unknown in tied for at in touches[unknown])
+            found = cover(tied, [scopes[at] for at in own], values, LARGEST_BUCKET)
             # One wide constraint leaves room for a dozen of its unknowns, and every cell would cost the whole of it.
             if max(map(len, found), default=0) <= min(LARGEST_BUCKET.bit_length(), len(tied) / (2 * COVERS)):
                 continue
-            blocks += found
+            is_wide = any(_cells(scopes[at], values) > LARGEST_BUCKET for at in own if is_hard[at])
+            (slivers if is_wide else blocks).extend(found)
             settled.update(tied if found and len(found[-1]) == len(tied) else ())
     covered = sorted({bucket[0] for block in blocks for bucket in block})
     loose = [at for at in np.flatnonzero(is_hard).tolist() if scopes[at][0] not in settled]
     record = ground.record() if blocks or loose else []
-    steps = [_block_step(ground, record, blocks, touches, covered)] if blocks else []
+    steps = [_block_step(ground, record, blocks, touches)] if blocks else []
+    if slivers:
+        step = _block_step(ground, record, slivers, touches)
+        step.fields[frame.SELDOM], step.work = _SLIVERS_ONE_IN, step.work / _SLIVERS_ONE_IN
+        step.description += f", in one sweep of {_SLIVERS_ONE_IN}"
+        steps.append(step)
     at_risk = np.unique([unknown for at in loose for unknown in scopes[at]]).astype(np.int64)
     if loose:
         sites = np.array(loose).repeat(ground.widths[loose])
@@ -183,9 +191,7 @@ def _eliminate(
     return [tuple(unknown for unknown in bucket if unknown in kept) for bucket in buckets]
 
 
-def _block_step(
-    ground: Ground, record: list[Field], blocks: list[list[Bucket]], touches: list[list[int]], covered: list[int]
-) -> Step:
+def _block_step(ground: Ground, record: list[Field], blocks: list[list[Bucket]], touches: list[list[int]]) -> Step:
     buckets, values = list(chain.from_iterable(blocks)), ground.values.tolist()
     held: list[list[int]] = []
     children: list[list[int]] = [[] for _ in buckets]
@@ -209,6 +215,8 @@ def _block_step(
         frame.SECOND_EXTRA: [starts(map(len, blocks)), *packed(buckets), *packed(held), *packed(children), places],
     }
     count, largest = counted(len(blocks), "block"), max(map(len, blocks))
-    description = f"{_names(ground, covered)}: exact draws of {count} of up to {largest:,} elements"
+    description = (
+        f"{_names(ground, (bucket[0] for bucket in buckets))}: exact draws of {count} of up to {largest:,} elements"
+    )
     work = 3 * np.diff(places) @ np.array([1 + len(instances) for instances in held]) / len(blocks)
     return Step(description, joint.draw_blocks, len(blocks), fields, scratch=int(places[-1]), work=float(work))
