@@ -46,11 +46,14 @@ def keeping(so_far: Callable[[], Callable[[float], Any] | None]) -> Iterator[Non
 
 
 @contextmanager
-def postponed(tidy: Callable[[], None] = lambda: None) -> Iterator[Callable[[], None]]:
-    """Ctrl-C waits until the function that this gives is called, and for `tidy`. A second one does not wait."""
+def postponed(tidy: Callable[[], None] = lambda: None) -> Iterator[Callable[[bool], None]]:
+    """Ctrl-C waits until the function that this gives is called, and if that says so, for `tidy`.
+
+    A second one does not wait.
+    """
     usual, waiting = signal.getsignal(signal.SIGINT), list[Any]()
     if threading.current_thread() is not threading.main_thread() or not callable(usual):
-        yield lambda: None
+        yield lambda _: None
         return
 
     def hold(*arguments: Any) -> None:
@@ -58,15 +61,16 @@ def postponed(tidy: Callable[[], None] = lambda: None) -> Iterator[Callable[[], 
             usual(*arguments)
         waiting.append(arguments)
 
-    def allow() -> None:
+    def allow(tidies: bool) -> None:
         if waiting:
-            tidy()
+            if tidies:
+                tidy()
             usual(*waiting.pop())
 
     signal.signal(signal.SIGINT, hold)
     try:
         yield allow
-        allow()
+        allow(True)
     finally:
         signal.signal(signal.SIGINT, usual)
     if waiting:

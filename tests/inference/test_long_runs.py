@@ -1,16 +1,20 @@
 """Ctrl-C and checkpoints. The reference is always the same run, left alone."""
 
+import itertools
 import json
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
 
 import ppl
-from ppl import library, progress
+from ppl import interrupts, library, progress
 from ppl.backends.mcmc import checkpoints, driver, sweeping
+from ppl.backends.mcmc.kernels import frame
 from ppl.cli.main import main
 
 SMALL = "data m = 0\nnode x ~ Normal(m, 1)\nnode y ~ Normal(x, 1)\nnode z ~ Normal(x, 1)"
@@ -70,6 +74,55 @@ def test_ctrl_c_keeps_the_first_draws_of_the_whole_run(short_slices):
     assert 0 < draws.shape[1] < 300 and not part.converged and "interrupted" in part.faults[0]
     np.testing.assert_array_equal(draws, whole["x"].draws[:, : draws.shape[1]])
     assert signal.getsignal(signal.SIGINT) is usual
+
+
+def test_many_draws_are_thinned_for_a_prompt_summary(short_slices, monkeypatch):
+    monkeypatch.setattr(interrupts, "_BRIEF", 1)
+    model = ppl.parse(SMALL)
+    whole, brief = (stopped(lambda: model.infer({"y": 1}, **OPTIONS), 16) for _ in range(2))
+    brief.thin()
+    np.testing.assert_array_equal(brief.posterior["x"].draws, whole.posterior["x"].draws[:, ::2])
+
+
+@pytest.mark.parametrize("method", ["rejection", "likelihood-weighting"])
+@pytest.mark.parametrize("is_brief", [False, True])
+def test_ctrl_c_keeps_forward_draws(method, is_brief, monkeypatch):
+    monkeypatch.setattr(interrupts, "_BRIEF", 5000)
+    model = ppl.parse("node p ~ Beta(1, 1)\nnode y ~ Bernoulli(p)")
+    stop = stopped(lambda: model.infer({"y": True}, method=method, seed=0, draws=10**8), 1)
+    if is_brief:
+        stop.thin()
+    found = stop.posterior
+    assert not found.converged and "interrupted" in found.faults[0]
+    assert (found["p"].draws.size < 10_000) == is_brief and found["p"].mean == pytest.approx(2 / 3, abs=0.015)
+
+
+@pytest.mark.parametrize("option", ["draws", "effective_size", "chains"])
+def test_forward_draws_have_limits(option):
+    with pytest.raises(ppl.Error, match=option):
+        ppl.parse(SMALL).infer({"y": 1}, method="likelihood-weighting", **{option: 10**12})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_slow_sweep_is_given_up_and_the_checkpoint_still_serves(threads, short_slices, tmp_path, monkeypatch):
+    def run(**more):
+        return ppl.parse(SMALL).infer({"y": 1}, threads=threads, **OPTIONS | {"method": "nuts"}, **more)
+
+    def stalling(chain, *arguments):
+        if next(calls) == 70:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while not chain.record[frame.STOP]:
+                time.sleep(0.01)
+        sweep_chain(chain, *arguments)
+
+    whole, calls, sweep_chain = run(), itertools.count(), sweeping.sweep_chain
+    for name, value in {"sweep_chain": stalling, "_WORK_WORTH_WATCHING": 0, "_WORK_WORTH_THREADS": 0}.items():
+        monkeypatch.setattr(sweeping, name, value)
+    draws = stopped(lambda: run(checkpoint=tmp_path / "run"), 0).posterior["x"].draws
+    assert 0 < draws.shape[1] < 300
+    np.testing.assert_array_equal(draws, whole["x"].draws[:, : draws.shape[1]])
+    assert_same(run(checkpoint=tmp_path / "run"), whole)
 
 
 def test_a_checkpoint_resumes_to_the_same_draws(short_slices, tmp_path):

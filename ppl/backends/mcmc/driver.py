@@ -53,9 +53,8 @@ def sample(
 ) -> SampledAnswer:
     if checkpoint := Checkpoint.of(graph, request, sampler.method, f"pooled {settings.max_sweeps}"):
         request = replace(request, seed=checkpoint.seed)
-    threads = thread_count(request.threads, settings.chains)
-    with ThreadPoolExecutor(threads) as pool:
-        shared = request, settings, pool if threads > 1 else None
+    with ThreadPoolExecutor(thread_count(request.threads, settings.chains)) as pool:
+        shared = request, settings, pool
         if checkpoint and (saved := checkpoint.take()):
             with checkpoint.reading():
                 sampler, rival = _followed(sampler, rival, saved["lineage"], saved["need"])

@@ -143,13 +143,13 @@ class Chain:
 
     def snapshot(self) -> dict[str, Any]:
         """All that decides its later draws, good in any process. The arrays are its own, not copies."""
-        counters, held = self.record[frame.ADAPTING : frame.CHAIN_FIELDS], self.sampler.held_by(self)
+        counters, held = self.record[frame.ADAPTING : frame.STOP], self.sampler.held_by(self)
         return {"state": self.state, "memory": self.memory, "rng": self._rng, "counters": counters, "held": held}
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """In place, since records and tuners point into its arrays."""
         self.state[:], self.memory[:], self._rng[:] = snapshot["state"], snapshot["memory"], snapshot["rng"]
-        self.record[frame.ADAPTING : frame.CHAIN_FIELDS] = snapshot["counters"]
+        self.record[frame.ADAPTING : frame.STOP] = snapshot["counters"]
         self.sampler.hand_to(self, snapshot["held"])
 
     def beside(self, sampler: Sampler, rng: np.random.Generator, shares_state: bool = True) -> Chain:

@@ -19,9 +19,10 @@ class Nuts(Backend):
         from ppl.backends.mcmc.sampling import Recipe, plan_sampler
         from ppl.backends.mcmc.settings import Settings
 
-        pruned, is_free = without_barren(graph), request.is_auto and request.options.keys().isdisjoint(_OWN_OPTIONS)
+        is_free = request.is_auto and request.options.keys().isdisjoint(_OWN_OPTIONS)
         if is_free and collapse_of(graph, Settings.of(request.options), True):
             return Refusal("its labels are drawn more cheaply from tables of counts")
+        pruned = without_barren(graph)
         if not is_free:
             return plan_sampler(pruned, request, Recipe("nuts"))
         reason = need_for_gradients(pruned, request)

@@ -9,12 +9,12 @@ import numpy as np
 from ppl.data.derived import stages
 from ppl.data.store import Store
 from ppl.factors.graph import FactorGraph
-from ppl.ir.arrays import Array, Defined, MatrixFunction
+from ppl.ir.arrays import Array, Defined, MatrixFunction, loops_of
 from ppl.ir.evaluate import gather
 from ppl.ir.operations import REDUCTIONS, Numbers
 from ppl.ir.order import components
 from ppl.ir.terms import ZERO, Kind, Term, arrays_in, const, index, load, substitute, subterms
-from ppl.native.rooms import Arena
+from ppl.native.rooms import Arena, nested
 from ppl.native.statements import LOG, LOG1M, VALUE, Put, Repeat, SolveMatrix, Statement, When
 
 _ASSUMED_ROW = 16
@@ -113,10 +113,7 @@ class Layout(Places):
     def _update(self, graph: FactorGraph, group: list[Array]) -> list[Statement]:
         program, store = graph.program, graph.store
         if not program.is_recursive(group):
-            statement: Statement = fill(group[0], {})
-            for axis in reversed(program.recipe(group[0])[0]):
-                statement = Repeat(axis.over, axis.size, [statement])
-            return [statement]
+            return nested(loops_of(program.recipe(group[0])[0]), [fill(group[0], {})])
         runs, turn = stages(store, group), index("turn")
         members = np.concatenate([np.zeros(0), *(np.full(pieces.size, group.index(array)) for array, pieces in runs)])
         pieces = np.concatenate([np.zeros(0, dtype=np.int64), *(pieces for _, pieces in runs)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import pairwise
@@ -25,6 +25,7 @@ from ppl.errors import NotConverged
 from ppl.factors.graph import FactorGraph
 from ppl.interrupts import postponed
 from ppl.ir.operations import Numbers
+from ppl.threads import thread_count
 
 _BATCHES = 20
 _SETTLING_SWEEPS = 25
@@ -32,7 +33,9 @@ _SETTLING_SWEEPS = 25
 _WORK_AT_ONCE = 2e8
 _SLICE_SECONDS, _FIRST_SLICES = 0.1, 1280
 _CELLS_AT_ONCE = 1 << 21
-_WORK_WORTH_THREADS = 2e5
+# A slice goes to the pool with this much work, or with the second if that has one thread. There it can be given up,
+# which it is if Ctrl-C has come and it has not ended within so many seconds.
+_WORK_WORTH_THREADS, _WORK_WORTH_WATCHING, _PATIENCE = 2e5, 1e6, 0.4
 
 
 @dataclass
@@ -75,6 +78,7 @@ class Sweeping:
         ]
         self.checkpoint: Checkpoint | None = None
         self.round, self._pace = Round(0, 0, 0), max(1, int(_WORK_AT_ONCE / sampler.work) // _FIRST_SLICES)
+        self._allow: Callable[[bool], None] = lambda _: None
         self._recorder: Recorder | None = None
         self._buffer: Numbers = np.zeros((0, 0, 0))
 
@@ -131,10 +135,10 @@ class Sweeping:
         """Gives what to call wherever the run could be taken up again. Ctrl-C and checkpoints wait for that."""
         # A first compilation takes seconds, for which Ctrl-C should not wait.
         _ = frame.sweep.address
-        with postponed(self.save) as allow:
+        with postponed(self.save) as self._allow:
 
             def pause() -> None:
-                allow()
+                self._allow(True)
                 if self.checkpoint and self.checkpoint.is_due:
                     self.save()
 
@@ -214,14 +218,32 @@ class Sweeping:
             def run(at: int) -> None:
                 sweep_chain(self.chains[at], steps, sweeps, thin, self.settings.scan == "random", kept, out[:, at])
 
-            each = self.pool.map if self.pool and sweeps * self.sampler.work > _WORK_WORTH_THREADS else map
-            list(each(run, range(len(self.chains))))
+            self._for_each_chain(run, sweeps * self.sampler.work)
         self.swept += sweeps
         progress.report("sampling", self.swept / self.planned)
         for chain in self.chains:
             if chain.record[frame.FAULT]:
                 self.sampler.refuse_impossible(self.graph, chain)
                 raise self._improper(int(chain.record[frame.FAULT]) - 1)
+
+    def _for_each_chain(self, run: Callable[[int], None], work: float) -> None:
+        has_threads = thread_count(self.request.threads, len(self.chains)) > 1
+        if not self.pool or work < (_WORK_WORTH_THREADS if has_threads else _WORK_WORTH_WATCHING):
+            for at in range(len(self.chains)):
+                run(at)
+            return
+        futures = [self.pool.submit(run, at) for at in range(len(self.chains))]
+        try:
+            while wait(futures, _PATIENCE).not_done:
+                # The chains are part way through a sweep, which no checkpoint can hold.
+                self._allow(False)
+        except KeyboardInterrupt:
+            for chain in self.chains:
+                chain.record[frame.STOP] = True
+            wait([future for future in futures if not future.cancel()])
+            raise
+        for future in futures:
+            future.result()
 
     def _improper(self, address: int) -> NotConverged:
         array, offset = [item for item in self.sampler.layout.offsets.items() if item[1] <= address][-1]

@@ -16,8 +16,11 @@ from ppl.backends.mcmc.checkpoints import Checkpoint
 from ppl.backends.mcmc.collapsed.answer import ModeAnswer
 from ppl.backends.mcmc.collapsed.sampler import LOG_JOINT, CollapsedSampler, Noting
 from ppl.backends.mcmc.driver import FEWEST_SWEEPS, Run
+from ppl.backends.mcmc.machine import Chain
+from ppl.backends.mcmc.recording import LARGE
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Request
+from ppl.compiler.program import Variable
 from ppl.errors import Intractable, counted
 from ppl.factors.symmetry import exchangeable_labels
 from ppl.interrupts import keeping
@@ -32,8 +35,9 @@ _NOTED_EVERY = 10
 # The first round is as long as this work allows, within these bounds; and so is the whole run.
 _FIRST_WORK, _SHORTEST, _LONGEST = 1e8, 200, 1000
 _MOST_WORK, _LEAST_BUDGET = 2e10, 3200
-# What may still change between the halves of a round: the log joint for each draw that is counted, and a scalar's size.
-MOST_DRIFT, _MOST_SCALAR_DRIFT = 0.02, 0.1
+# What may still change between the halves of a round: the log joint for each draw that is counted, and a share of a
+# scalar's size or of an array's spread, which chance moves less if the array is large.
+MOST_DRIFT, _MOST_SMALL_DRIFT, _MOST_LARGE_DRIFT = 0.02, 0.1, 0.02
 _USUAL_DRAWS, _LABEL_BYTES, _OTHER_BYTES = 100, 1 << 26, 1 << 28
 # With `targets`: the most bytes in which every chain's draws are kept.
 _TARGET_BYTES = 1 << 31
@@ -48,9 +52,8 @@ Draw = dict[Array, Numbers]
 def sample_one_mode(sampler: CollapsedSampler, request: Request, settings: Settings) -> ModeAnswer:
     if checkpoint := Checkpoint.of(sampler.collapse.graph, request, sampler.method, "one mode"):
         request = replace(request, seed=checkpoint.seed)
-    threads = thread_count(request.threads, settings.chains)
-    with ThreadPoolExecutor(threads) as pool:
-        run = ModeRun(sampler, request, settings, pool if threads > 1 else None)
+    with ThreadPoolExecutor(thread_count(request.threads, settings.chains)) as pool:
+        run = ModeRun(sampler, request, settings, pool)
         run.checkpoint = checkpoint
         if checkpoint and (saved := checkpoint.take()):
             with checkpoint.reading():
@@ -74,7 +77,7 @@ class ModeRun(Run):
     def __init__(
         self, sampler: CollapsedSampler, request: Request, settings: Settings, pool: ThreadPoolExecutor | None
     ) -> None:
-        self._goes_far = sampler.collapse.moving_topic_cells > _MANY_CELLS
+        self._goes_far = sampler.slow_topic_cells > _MANY_CELLS
         settings = replace(settings, max_depth=_DEEPEST_FOR_TOPICS if self._goes_far else _DEEPEST)
         super().__init__(sampler.collapse.graph, sampler, request, settings, pool)
         self._noting = next(tuner for _, tuner in self.tuners if isinstance(tuner, Noting))
@@ -85,7 +88,6 @@ class ModeRun(Run):
             for chain in self.chains
             if step.tuner and not step.is_closing
         ]
-        self._scalars = [node for node in sampler.collapse.rest if not node.axes]
         # The sweeps after which the label-free quantities were noted, and those as (quantity, chain).
         self._times, self._noted = list[int](), list[Numbers]()
         self._gathered: Gathered | None = None
@@ -103,10 +105,15 @@ class ModeRun(Run):
 
     def _note(self) -> None:
         if self._times[-1:] != [self.swept]:
-            list((self.pool.map if self.pool else map)(lambda chain: chain.run(0), self.chains))
-            scalars = [[self.sampler.cells(chain, node.stored)[0] for chain in self.chains] for node in self._scalars]
+            self._for_each_chain(lambda at: self.chains[at].run(0), _NOTED_EVERY * self.sampler.work)
+            others = [[self._label_free(chain, node) for chain in self.chains] for node in self.sampler.collapse.rest]
             self._times.append(self.swept)
-            self._noted.append(np.array([self._noting.taken()[:, -1], *scalars]))
+            self._noted.append(np.array([self._noting.taken()[:, -1], *others]))
+
+    def _label_free(self, chain: Chain, node: Variable) -> float:
+        """A scalar's value, or the spread of an array: the log joint hardly feels the weights of rare words."""
+        cells = self.sampler.cells(chain, node.stored)
+        return float(cells[self.graph.unknown(node.stored)].std() if node.axes else cells[0])
 
     def _advance(self, steps: Numbers, sweeps: int, thin: int, kept: Numbers, out: Numbers) -> None:
         stop = self.swept + sweeps
@@ -244,16 +251,15 @@ class ModeRun(Run):
     def _faults(self, first: int) -> list[Fault]:
         noted = np.array([row for time, row in zip(self._times, self._noted) if time > first]).transpose(1, 2, 0)
         faults = []
-        for name, values in zip(["log joint", *(node.name for node in self._scalars)], noted):
-            is_joint = name == "log joint"
-            drift, noise = drift_of(values)
-            scale = self.draws_counted if is_joint else np.abs(values.mean(axis=1))
+        for node, values in zip([None, *self.sampler.collapse.rest], noted):
+            (drift, noise), name = drift_of(values), node.name if node else "log joint"
+            share = _MOST_LARGE_DRIFT if node and self.graph.store.count(node.axes) > LARGE else _MOST_SMALL_DRIFT
+            allowed = share * np.abs(values.mean(axis=1)) if node else MOST_DRIFT * self.draws_counted
             if np.isnan(drift).any():
                 faults.append(Fault(name, name, "slow", "has too few draws to check"))
-            elif (np.abs(drift) > (MOST_DRIFT if is_joint else _MOST_SCALAR_DRIFT) * scale + noise).any():
-                faults.append(
-                    Fault(name, name, "unsettled", f"still moved by {np.abs(drift).max():,.4g} in the last round")
-                )
+            elif (np.abs(drift) > allowed + noise).any():
+                how = f"still moved by {np.abs(drift).max():,.4g} in the last round"
+                faults.append(Fault(name, name, "unsettled", "has a spread that " * bool(node and node.axes) + how))
         return faults
 
     def _still(self, draws: list[Draw]) -> list[Fault]:

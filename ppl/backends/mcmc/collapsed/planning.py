@@ -85,7 +85,7 @@ def plan_collapsed(collapse: Collapse, request: Request, settings: Settings) -> 
             return one_mode() if has_modes and not settings.max_sweeps else answer
 
     lines = lines_of(graph, first)
-    if (cells := collapse.moving_topic_cells) > _SLOW_CELLS:
+    if (cells := first.slow_topic_cells) > _SLOW_CELLS:
         lines.append(f"each sweep moves the {cells:,} cells of uncollapsed topics; `variational` would be quicker")
     if collapse.has_many_modes:
         lines.append("its chains will find different modes, so the best one is reported")

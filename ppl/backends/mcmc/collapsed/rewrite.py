@@ -227,13 +227,6 @@ class Collapse:
         return self._held_draws > (_VAST if is_labelled else MANY_LABELS)
 
     @property
-    def moving_topic_cells(self) -> int:
-        """The size of the largest table of topics that is unknown, but not collapsed."""
-        unknowns, tables = Unknowns(self.graph), (tokens.words for tokens in self.tokens)
-        moving = (table for table in tables if not (table.node or unknowns.is_known(table.cell)))
-        return max((self.graph.store.count(table.axes) for table in moving), default=0)
-
-    @property
     def is_closed_form(self) -> bool:
         """Whether every count and concentration is known, of tables so large that it pays not to draw them."""
         cells = sum(self.graph.store.count(table.axes) for table in self.tables)

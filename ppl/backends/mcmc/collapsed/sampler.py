@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.backends.mcmc.collapsed.kernels import transfers
+from ppl.backends.mcmc.collapsed.logits import logit_step
 from ppl.backends.mcmc.collapsed.rewrite import Collapse, restricted
 from ppl.backends.mcmc.collapsed.runs import runs_of
 from ppl.backends.mcmc.collapsed.sites import label_step
@@ -54,7 +55,8 @@ class Noting(Tuner):
         self._rows = []
 
     def taken(self) -> Numbers:
-        rows = np.array([memory[1 : 1 + int(memory[0])] for memory in self._memories])
+        count = int(min(memory[0] for memory in self._memories))
+        rows = np.array([memory[1 : 1 + count] for memory in self._memories])
         for memory in self._memories:
             memory[0] = 0
         return rows
@@ -100,6 +102,13 @@ class CollapsedSampler(GeneratedSampler):
         ]
         steps = self._label_steps()
         self._first_other = len(steps)
+        logits = {
+            node: step
+            for node in collapse.rest
+            if node.name not in dict(settings.steps) and (step := logit_step(collapse, self.layout, node))
+        }
+        self._rest = [node for node in collapse.rest if node not in logits]
+        steps += logits.values()
         steps += self._other_steps(None if keeps_all else sum(step.sites * step.work for step in steps))
         notes = [
             f"{table.node}: collapsed, that is integrated out into counts, and drawn from them afterwards"
@@ -128,6 +137,13 @@ class CollapsedSampler(GeneratedSampler):
     def _moves(self, table: Table) -> bool:
         return not Unknowns(self.collapse.graph).is_known(table.cell)
 
+    @property
+    def slow_topic_cells(self) -> int:
+        """The size of the largest table of topics that is not collapsed, and whose nodes have no step made for it."""
+        graph, tables = self.collapse.graph, (tokens.words for tokens in self.collapse.tokens)
+        reads = reading(graph, {node.stored for node in self._rest if node.axes})
+        return max((graph.store.count(each.axes) for each in tables if not each.node and reads(each.cell)), default=0)
+
     def _label_steps(self) -> list[Step]:
         collapse, steps = self.collapse, []
         if moving := [table for table in collapse.tables if self._moves(table)]:
@@ -150,11 +166,11 @@ class CollapsedSampler(GeneratedSampler):
     def _other_steps(self, room: float | None) -> list[Step]:
         """Slice sampling of a concentration takes its turn seldom enough to fit in the `room` of a sweep's work."""
         collapse, graph = self.collapse, self._marginal
-        if not collapse.rest:
+        if not self._rest:
             return []
-        gaussian = jointly_gaussian(graph, collapse.rest)[0]
+        gaussian = jointly_gaussian(graph, self._rest)[0]
         chosen, concentrations = {}, set()
-        for node in collapse.rest:
+        for node in self._rest:
             reads = reading(graph, {node.stored})
             if any(table.node and reads(table.cell) for table in collapse.tables):
                 concentrations.add(self.layout.offsets[node.stored])
@@ -164,7 +180,7 @@ class CollapsedSampler(GeneratedSampler):
         if room:
             # Directions that are fitted to a few draws of so many coordinates do not repay their cost.
             settings = replace(settings, metric="diagonal")
-        steps = Composition(graph, Recipe("gibbs"), settings, (self.layout, collapse.rest)).steps()[0]
+        steps = Composition(graph, Recipe("gibbs"), settings, (self.layout, self._rest)).steps()[0]
         for step in steps:
             addresses = step.fields.get(frame.ADDRESSES)
             if (

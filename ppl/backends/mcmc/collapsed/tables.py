@@ -13,13 +13,14 @@ from ppl.distributions.laws import Basic, Branch, Law
 from ppl.errors import Span
 from ppl.factors.conditionals import LogCount, log_counts
 from ppl.factors.graph import FactorGraph
-from ppl.ir.arrays import BOOL, Array, Axis, constant_array, flat_address
+from ppl.ir.arrays import BOOL, Array, Axis, constant_array, flat_address, loops_of
 from ppl.ir.evaluate import Indices, Points, gather
 from ppl.ir.formulas import Vector, exp, log, log_rising, require, weigh
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import ONE, TRUE, ZERO, Term, apply, cast, choose, load, reduce, rewrite, total
-from ppl.native.statements import Put, Repeat, Statement
+from ppl.native.rooms import nested
+from ppl.native.statements import Put, Statement
 
 _COUNTING = ("Categorical", "Multinomial", "Bernoulli", "Binomial")
 
@@ -81,13 +82,8 @@ class Table:
     def filling(self) -> list[Statement]:
         """Statements that bring the prior up to date."""
         puts = [(self.prior, self.cell), (self.mass, self.row_mass)] if self.node else [(self.prior, exp(self.cell))]
-        body = []
-        for array, value in puts:
-            statement: Statement = Put(array, array.address, value)
-            for axis in reversed(array.axes):
-                statement = Repeat(axis.over, axis.size, [statement])
-            body.append(statement)
-        return body
+        nests = (nested(loops_of(array.axes), [Put(array, array.address, value)]) for array, value in puts)
+        return [statement for nest in nests for statement in nest]
 
     def factors(self) -> list[Factor]:
         """The log probability of all its draws, given the counts."""
@@ -101,12 +97,15 @@ class Table:
                 ),
             ]
         # A normaliser is then worked out once for each row.
-        parts = list(signed_parts(self.cell))
-        shared, own = (
-            total(part for part in parts if (last.over in part.indices) == varies) for varies in (False, True)
-        )
+        own, shared = self.split_cell()
         term = reduce("sum", last.over, last.size, weigh(count, own)) + weigh(row_total, shared)
         return [Factor(self.axes[:-1], term, self.span)]
+
+    def split_cell(self) -> tuple[Term, Term]:
+        """As the sum of what varies along a row, and what does not."""
+        parts, last = list(_signed_parts(self.cell)), self.axes[-1].over
+        own, shared = (total(part for part in parts if (last in part.indices) == varies) for varies in (True, False))
+        return own, shared
 
     def likelihood(self) -> Factor:
         """What the counts say of the node."""
@@ -155,10 +154,10 @@ class Table:
         return values.reshape(-1, batch.store.count(self.prior.axes[-1:]))
 
 
-def signed_parts(term: Term) -> Iterable[Term]:
+def _signed_parts(term: Term) -> Iterable[Term]:
     if term.op in ("add", "sub"):
-        yield from signed_parts(term.args[0])
-        yield from (part if term.op == "add" else -part for part in signed_parts(term.args[1]))
+        yield from _signed_parts(term.args[0])
+        yield from (part if term.op == "add" else -part for part in _signed_parts(term.args[1]))
     else:
         yield term
 

@@ -15,9 +15,8 @@ from ppl.native.pointers import Doubles, Ints, call, doubles_at, helper, ints_at
 from ppl.native.random import below, uniform
 
 # A chain. ADAPTING counts warm-up sweeps from 1, and is 0 afterwards. FAULT is 1 + the address in the state of an
-# element whose conditional could not be drawn from.
-STATE, ENV, RNG, SCRATCH, MEMORY, PLANE, ADAPTING, FAULT = range(8)
-CHAIN_FIELDS = 8
+# element whose conditional could not be drawn from. Another thread sets STOP to have a sweep given up part way.
+STATE, ENV, RNG, SCRATCH, MEMORY, PLANE, ADAPTING, FAULT, STOP, CHAIN_FIELDS = range(10)
 
 # A step. A site is an element, at ADDRESSES[site] in the state. PREPARE and DENSITY are generated functions of a
 # unit: UNITS[site], which is a whole row for a simplex and the site itself otherwise. SETTINGS are doubles. The step's
@@ -68,6 +67,8 @@ def sweep(
                 spec, site = shifted(spec, STEP_FIELDS), site - spec[SITES]
             if not spec[SELDOM] or not below(rng, spec[SELDOM]):
                 call(spec[KERNEL], spec, chain, site, site + 1 if is_random else spec[SITES])
+            if chain[STOP]:
+                return 0.0
         chain[ADAPTING] += chain[ADAPTING] > 0
         waited += 1
         if waited == thin:

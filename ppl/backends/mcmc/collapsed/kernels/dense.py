@@ -19,6 +19,7 @@ from ppl.backends.mcmc.collapsed.kernels.record import (
     judged,
     record_of,
     rough_uniform,
+    tokens_in,
     widened,
 )
 from ppl.backends.mcmc.kernels.frame import DENSITY, FAULT, RNG, generated
@@ -28,10 +29,8 @@ from ppl.native.pointers import (
     doubles_at,
     floats_at,
     helper,
-    int32s_at,
     ints_at,
     shifted,
-    shorts_at,
     stack,
     words_at,
 )
@@ -48,11 +47,7 @@ def narrow_sweep(width: int, real: Any, has_outcome: bool) -> Kernel[Any]:
     def sweep_narrow(spec: Ints, chain: Ints, first: int, last: int) -> float:
         record, rng, height = record_of(spec, chain), words_at(chain[RNG]), stack(1)
         left, right = shifted(record, r.DOCUMENT_TABLE), shifted(record, r.WORD_TABLE)
-        word_of, topic_of, starts = (
-            int32s_at(record[r.WORD_OF]),
-            shorts_at(record[r.TOPIC_OF]),
-            ints_at(record[r.RUN_STARTS]),
-        )
+        word_of, topic_of, starts = tokens_in(record)
         one_hot, from_here, gains = (
             reals_at(record[r.ONE_HOT]),
             reals_at(record[r.FROM_HERE]),
@@ -108,11 +103,7 @@ def wide_sweep(width: int, real: Any, has_outcome: bool) -> Kernel[Any]:
     def sweep_wide(spec: Ints, chain: Ints, first: int, last: int) -> float:
         record, rng, height = record_of(spec, chain), words_at(chain[RNG]), stack(1)
         left, right = shifted(record, r.DOCUMENT_TABLE), shifted(record, r.WORD_TABLE)
-        word_of, topic_of, starts = (
-            int32s_at(record[r.WORD_OF]),
-            shorts_at(record[r.TOPIC_OF]),
-            ints_at(record[r.RUN_STARTS]),
-        )
+        word_of, topic_of, starts = tokens_in(record)
         one_hot, from_here, ratios = (
             reals_at(record[r.ONE_HOT]),
             reals_at(record[r.FROM_HERE]),

@@ -16,7 +16,20 @@ import math
 import numpy as np
 
 from ppl.backends.mcmc.kernels.frame import EXTRA, RNG, STATE, generated
-from ppl.native.pointers import Doubles, Ints, Words, doubles_at, helper, ints_at, shifted, words_at
+from ppl.native.pointers import (
+    Doubles,
+    Int32s,
+    Ints,
+    Shorts,
+    Words,
+    doubles_at,
+    helper,
+    int32s_at,
+    ints_at,
+    shifted,
+    shorts_at,
+    words_at,
+)
 from ppl.native.random import bits, uniform
 
 LANES = 16
@@ -48,6 +61,12 @@ DOCUMENT_TABLE, WORD_TABLE, FIELDS = 32, 44, 56
 @helper
 def record_of(spec: Ints, chain: Ints) -> Ints:
     return ints_at(ints_at(chain[STATE])[spec[EXTRA]])
+
+
+@helper
+def tokens_in(record: Ints) -> tuple[Int32s, Shorts, Ints]:
+    """Each one's word and topic, and where each run starts."""
+    return int32s_at(record[WORD_OF]), shorts_at(record[TOPIC_OF]), ints_at(record[RUN_STARTS])
 
 
 @helper

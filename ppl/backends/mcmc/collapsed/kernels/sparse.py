@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.backends.mcmc.collapsed.kernels import record as r
-from ppl.backends.mcmc.collapsed.kernels.record import AHEAD, LANES, record_of, widened
+from ppl.backends.mcmc.collapsed.kernels.record import AHEAD, LANES, record_of, tokens_in, widened
 from ppl.backends.mcmc.kernels.frame import RNG, STATE
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Ints, doubles_at, floats_at, helper, int32s_at, ints_at, shifted, shorts_at, words_at
@@ -54,11 +54,7 @@ def sparse_sweep(real: Any) -> Kernel[Any]:
     def sweep_sparse(spec: Ints, chain: Ints, first: int, last: int) -> float:
         record, rng = record_of(spec, chain), words_at(chain[RNG])
         left, right, width = shifted(record, r.DOCUMENT_TABLE), shifted(record, r.WORD_TABLE), record[r.WIDTH]
-        word_of, topic_of, starts = (
-            int32s_at(record[r.WORD_OF]),
-            shorts_at(record[r.TOPIC_OF]),
-            ints_at(record[r.RUN_STARTS]),
-        )
+        word_of, topic_of, starts = tokens_in(record)
         places, lengths = ints_at(record[r.LIST_STARTS]), int32s_at(record[r.LIST_LENGTHS])
         all_topics, all_counts = shorts_at(record[r.LIST_TOPICS]), reals_at(right[r.COUNTS])
         totals, mass, ratios = reals_at(right[r.TOTALS]), reals_at(right[r.MASS]), reals_at(record[r.SPARE])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl.backends.mcmc.collapsed.kernels import record as r
-from ppl.backends.mcmc.collapsed.kernels.record import record_of
+from ppl.backends.mcmc.collapsed.kernels.record import record_of, tokens_in
 from ppl.backends.mcmc.kernels.frame import MEMORY, OWN, PREPARE, SECOND_EXTRA, STATE, generated
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, doubles_at, floats_at, helper, int32s_at, ints_at, shifted, shorts_at
@@ -32,11 +32,7 @@ def run_code(spec: Ints, chain: Ints, first: int, last: int) -> float:
 @helper
 def _count(record: Ints, state: Doubles) -> None:
     left, right, size = shifted(record, r.DOCUMENT_TABLE), shifted(record, r.WORD_TABLE), record[r.VOCABULARY]
-    word_of, topic_of, starts = (
-        int32s_at(record[r.WORD_OF]),
-        shorts_at(record[r.TOPIC_OF]),
-        ints_at(record[r.RUN_STARTS]),
-    )
+    word_of, topic_of, starts = tokens_in(record)
     for run in range(record[r.RUNS]):
         document, group = ints_at(record[r.RUN_DOCUMENTS])[run], ints_at(record[r.RUN_GROUPS])[run]
         state[left[r.STATE_TOTALS] + document] += starts[run + 1] - starts[run]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from ppl.backends.mcmc.kernels.frame import ADAPTING, DENSITY, ENV, EXTRA, MEMORY, OWN, PREPARE, RNG, STATE
+from ppl.backends.mcmc.kernels.frame import ADAPTING, DENSITY, ENV, EXTRA, MEMORY, OWN, PREPARE, RNG, STATE, STOP
 from ppl.native.kernel import Kernel
 from ppl.native.pointers import Doubles, Ints, Words, call, doubles_at, helper, ints_at, shifted, words_at
 from ppl.native.random import normal, uniform
@@ -132,7 +132,7 @@ def _transition(spec: Ints, chain: Ints, memory: Doubles, rng: Words, step: floa
             if uniform(rng) * added <= own:
                 _copy(offered, end, 2 * width)
                 offered_density, offered_energy = density, energy
-            size = 1
+            size, goes_on = 1, not chain[STOP]
             while goes_on and not leaf & size:
                 level, size = level - 1, 2 * size
                 earlier = shifted(tree, 3 * level * width)
