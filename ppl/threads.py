@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 def thread_count(asked: int | None, tasks: int) -> int:
-    return max(1, min(tasks, asked or os.cpu_count() or 1))
+    return 1 if tasks <= 1 else min(tasks, asked or os.cpu_count() or 1)
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int | None) -> Iterator[R]:

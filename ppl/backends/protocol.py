@@ -15,7 +15,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.results.posterior import Answer, Quantity
-from ppl.workers import Shards, Workers
+from ppl.workers import Shards
 
 
 class Division(NamedTuple):
@@ -49,7 +49,6 @@ class Request:
     ceiling: float = math.inf
     # Whether `auto` is asking a method that is not exact, which may then leave the model to a later one.
     is_auto: bool = False
-    workers: Workers | None = None
     # With an `executor`, for `variational`.
     division: Division | None = None
     # With an `executor`: what sweeps the built-in samplers' chains on its workers.

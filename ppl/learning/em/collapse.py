@@ -21,24 +21,22 @@ _NARROWEST = 1e-12
 _SUDDEN = 5.0
 
 
-def _scales(param: Variable, values: Numbers, stepper: Stepper) -> Numbers:
-    """The logs of those of its numbers that could collapse, in the places of its elements."""
-    with np.errstate(all="ignore"):
-        if param.support != "covariance":
-            return np.log(np.abs(values)) if param.support in ("positive", "real") else np.zeros(values.size)
-        order = stepper.twins.graph.store.shape(param.axes[-1:])[0]
-        return np.asarray(np.linalg.slogdet(np.nan_to_num(values).reshape(-1, order, order))[1].repeat(order**2))
+def _changes(param: Variable, before: Numbers, after: Numbers, stepper: Stepper) -> Numbers:
+    """In the log of each of its numbers, or of each matrix's determinant."""
+    if param.support != "covariance":
+        return np.asarray(np.log(np.abs(after / before)))
+    order = stepper.twins.graph.store.shape(param.axes[-1:])[0]
+    first, second = (np.linalg.slogdet(np.nan_to_num(each).reshape(-1, order, order))[1] for each in (before, after))
+    return np.asarray(second - first)
 
 
+@np.errstate(all="ignore")
 def sudden_change(stepper: Stepper, before: Values, after: Values) -> str | None:
     """The scale that changed most, if it changed by much."""
     store, worst, found = stepper.twins.graph.store, math.log(_SUDDEN), None
     scales = [param for param in stepper.twins.free if param.support in ("positive", "covariance")]
     for param in scales or [param for param in stepper.machine.rest if param.support == "real"]:
-        with np.errstate(invalid="ignore"):
-            change = np.nan_to_num(
-                np.abs(_scales(param, after[param.name], stepper) - _scales(param, before[param.name], stepper))
-            )
+        change = np.fmax(np.abs(_changes(param, before[param.name], after[param.name], stepper)), 0)
         if change.max(initial=0) > worst:
             worst, axes = change.max(), param.axes[: len(param.axes) - param.rank]
             row = change.argmax() * store.count(axes) // change.size

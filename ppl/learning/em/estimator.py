@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -116,11 +117,10 @@ class Expectations(Estimator):
                     raise
                 bridges = _bridges(twins, refusal)
 
-        def build() -> Machine:
-            return Machine(twins, chains, weights, prior_share)
-
-        key = "fit", chains, chains and sharing_of(chains, graph), prior_share
-        machine = graph.remember(key, build) if weights is None else build()
+        # The sharing is found outside, since the machine would otherwise be built again for any new counts.
+        sharing = sharing_of(chains, graph) if chains else None
+        build = partial(Machine, twins, chains, sharing, weights, prior_share)
+        machine = graph.remember(("fit", chains, sharing, prior_share), build) if weights is None else build()
         self._stepper, self._starts = Stepper(twins, machine, call, bridges), 0
         self.method = "direct" if not hidden else "baum-welch" if chains and chains.is_tied else "em"
         if bridges:

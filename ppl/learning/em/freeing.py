@@ -101,12 +101,12 @@ class Twins:
         self.neutral = {param.name: _neutral(param, typed[param.name], store) for param in self.params} | self.given
         self.first = self._first_question()
         unknown = {name: np.full(values.size, np.nan) for name, values in self.neutral.items()}
-        graph = Question(freed, self._with(unknown)).graph
-        for name, values in self.given.items():
-            if typed[name].support == "simplex" and not values.all():
-                # A probability that starts at 0 stays there.
-                node = graph.program.variables[name]
-                graph.store.observe(node, node.stored, np.where(values == 0, 0, np.nan))
+        # A probability that starts at 0 stays there.
+        zeros = {name: each for name, each in self.given.items() if typed[name].support == "simplex" and not each.all()}
+        graph = Question(freed, self._with(unknown, may_rebind=not zeros)).graph
+        for name, values in zeros.items():
+            node = graph.program.variables[name]
+            graph.store.observe(node, node.stored, np.where(values == 0, 0, np.nan))
         self.graph = self._without_gaps(graph)
         self.free = [self.graph.program.variables[param.name] for param in self.params]
         self.hidden = [node for node in self.graph.latents if node not in self.free]
@@ -126,13 +126,17 @@ class Twins:
         has_default = isinstance(source, Given) and source.default is not None
         return self.store.values(param.stored) if param.name in self.store.entries or has_default else None
 
-    def _with(self, values: Values, filled: Values | None = None) -> Call:
+    def _with(self, values: Values, filled: Values | None = None, may_rebind: bool = False) -> Call:
+        """Data in one plain dict can be bound again by a shorter way, if the next fit's is like it."""
         laid_out: dict[str, Any] = {
             each.name: arrange(values[each.name], each.axes, self.store) for each in self.params
         }
         for name, own in (filled or {}).items():
             laid_out[name] = arrange(own, self._compilations.plain.program.variables[name].axes, self.store)
-        return replace(self._call, data=[self._call.data, Overrides(self._domains | laid_out)])
+        data = self._call.data
+        if may_rebind and not self._domains and type(data) is list and len(data) == 1 and type(data[0]) is dict:
+            return replace(self._call, data=data[0] | laid_out)
+        return replace(self._call, data=[data, Overrides(self._domains | laid_out)])
 
     def question(self, values: Values, filled: Values | None = None) -> Question:
         """`filled` has other data for some nodes."""
@@ -147,7 +151,7 @@ class Twins:
                 for at, each in enumerate(untyped, 1)
             }
             with suppress(Error):
-                question, self.neutral = self.question(values), values
+                question, self.neutral = Question(self._compilations, self._with(values, may_rebind=True)), values
                 return question
         try:
             return self.question(self.neutral)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ppl.backends.chains.code import Blocks
-from ppl.backends.chains.sharing import sharing_of
+from ppl.backends.chains.sharing import Sharing
 from ppl.backends.mcmc.hamiltonian.coordinates import Coordinates
 from ppl.backends.mcmc.hamiltonian.gradient import Gradient, derivations
 from ppl.backends.mcmc.state import Layout, Room
@@ -35,12 +35,17 @@ class Machine:
     """It depends on the model's structure, and on the data only where no chains stand for a factor."""
 
     def __init__(
-        self, twins: Twins, chains: Chains | None, row_weights: Numbers | None, prior_share: float = 1
+        self,
+        twins: Twins,
+        chains: Chains | None,
+        sharing: Sharing | None,
+        row_weights: Numbers | None,
+        prior_share: float,
     ) -> None:
         graph = twins.graph
         self.layout = layout = Layout(graph)
         self.room = room = Room(layout, 0)
-        self.blocks = Blocks(chains, sharing_of(chains, graph), room, layout.planes) if chains else None
+        self.blocks = Blocks(chains, sharing, room, layout.planes) if chains and sharing else None
         self._functions = list(self.blocks.functions) if self.blocks else []
         self.enumerated, self._totals = [], room.array("totals", 2)
         totals: list[Statement] = [Put(self._totals, ZERO + at, ZERO) for at in range(2)]

@@ -61,6 +61,7 @@ class _Renumbered:
 class Stepper:
     """`expect` weighs the hidden nodes' cases at some values, and `maximise` then gives better values."""
 
+    @np.errstate(all="ignore")
     def __init__(self, twins: Twins, machine: Machine, call: Call, bridges: Bridges | None = None) -> None:
         self.twins, self.machine, self._method, self._bridges = twins, machine, call.method, bridges
         graph, layout, blocks = twins.graph, machine.layout, machine.blocks
@@ -82,6 +83,7 @@ class Stepper:
                 "by table",
             )
         )
+        self._views: dict[tuple[Array, int], Numbers] = {}
         for node in () if blocks else twins.hidden:
             self._put(node.stored, np.nan_to_num(graph.store.values(node.stored)))
         self.values, self.idle = twins.neutral, dict[str, Numbers]()
@@ -92,16 +94,20 @@ class Stepper:
         self.is_wedged, self._trail = False, deque[tuple[float, Numbers]](maxlen=kept)
 
     def _cells(self, array: Array, plane: int = 0) -> Numbers:
-        layout = self.machine.layout
-        if array in layout.local:
-            return self._work[layout.local[array] :][: self.machine.room.counts[array]]
-        return self._state[layout.offsets[array] + plane * layout.plane :][: self.twins.graph.store.count(array.axes)]
+        if (array, plane) not in self._views:
+            layout = self.machine.layout
+            if array in layout.local:
+                cells, count = self._work[layout.local[array] :], self.machine.room.counts[array]
+            else:
+                cells = self._state[layout.offsets[array] + plane * layout.plane :]
+                count = self.twins.graph.store.count(array.axes)
+            self._views[array, plane] = cells[:count]
+        return self._views[array, plane]
 
     def _put(self, array: Array, values: Numbers) -> None:
         self._cells(array)[:] = values
-        with np.errstate(all="ignore"):
-            for plane in range(LOG, self.machine.layout.planes[array] + 1):
-                self._cells(array, plane)[:] = np.log1p(-values) if plane == LOG1M else np.log(values)
+        for plane in range(LOG, self.machine.layout.planes[array] + 1):
+            self._cells(array, plane)[:] = np.log1p(-values) if plane == LOG1M else np.log(values)
 
     def _call(self, function: int) -> float:
         return self._environment.call(self.machine.addresses[function], self._state, self._work)
@@ -113,6 +119,7 @@ class Stepper:
             own, tie = (0 if each is None else self.machine.addresses[each] for each in functions[1:])
             self.passes.gather(own, tie, self._work)
 
+    @np.errstate(all="ignore")
     def load(self, values: Values) -> None:
         self.values = values
         for param in self.twins.free:
@@ -161,6 +168,7 @@ class Stepper:
         self._run(gathering)
         return [self._cells(update.sums) for update in updates]
 
+    @np.errstate(all="ignore")
     def maximise(self, held: Collection[str] = ()) -> Values:
         """Each part in turn, given the latest values of the others."""
         for number, (stage, _) in enumerate(self.machine.stages):

@@ -56,12 +56,13 @@ class Update(ABC):
         """The new values, end to end, and a mask of those that had no data and so stay."""
 
     def step(self, sums: Numbers, values: Values) -> tuple[Values, Values]:
-        before = [values[each.name] for each in self.params]
-        with np.errstate(all="ignore"):
-            after, is_idle = self.solve(sums, np.concatenate(before))
-        cuts = np.cumsum([each.size for each in before])[:-1]
-        names = [each.name for each in self.params]
-        return dict(zip(names, np.split(after, cuts))), dict(zip(names, np.split(is_idle, cuts)))
+        """Overflow and division by 0 must be silenced by the caller."""
+        after, is_idle = self.solve(sums, np.concatenate([values[each.name] for each in self.params]))
+        found, idle, start = {}, {}, 0
+        for name in (each.name for each in self.params):
+            own = slice(start, start := start + values[name].size)
+            found[name], idle[name] = after[own], is_idle[own]
+        return found, idle
 
     def _add(self, address: Term, value: Term) -> Put:
         return Put(self.sums, address, value, True)
@@ -95,7 +96,7 @@ class Counts(Update):
     def __init__(self, graph: FactorGraph, params: Sequence[Variable], found: Found) -> None:
         super().__init__(graph, params, found)
         self._lengths = np.diff(graph.store.row_starts(params[0].axes))
-        self._is_free = graph.unknown(params[0].stored)
+        self._is_free, self._firsts = graph.unknown(params[0].stored), self._lengths.cumsum() - self._lengths
 
     def gather(self, arena: Arena, pieces: Sequence[Weighted]) -> list[list[Statement]]:
         self.sums = arena.array("counts", self.count)
@@ -109,8 +110,8 @@ class Counts(Update):
         ]
 
     def solve(self, sums: Numbers, values: Numbers) -> tuple[Numbers, Numbers]:
-        counts, lengths = np.maximum(sums, 0) * self._is_free, self._lengths
-        totals = np.add.reduceat(counts, lengths.cumsum() - lengths).repeat(lengths)
+        counts = np.maximum(sums, 0) * self._is_free
+        totals = np.add.reduceat(counts, self._firsts).repeat(self._lengths)
         return np.where(totals < NO_DATA, values, counts / totals), totals < NO_DATA
 
 

@@ -40,8 +40,10 @@ def estimator(job: Job) -> Estimator | None:
     program = job.compilations.plain.program
     if job.cases or job.call.method not in ("auto", "linear-gaussian") or not params_of(program):
         return None
-    is_directed = all(factor.owner for factor in program.body.factors)
-    if not (is_directed and time_axis(uses_in(program), lambda array: array.is_random and array.kind == "real")):
+    if "is real series" not in program.memo:
+        time = time_axis(uses_in(program), lambda array: array.is_random and array.kind == "real")
+        program.memo["is real series"] = time and all(factor.owner for factor in program.body.factors)
+    if not program.memo["is real series"]:
         return None
     twins = Twins(job.compilations, replace(job.call, options={}))
     graph = twins.first.graph
