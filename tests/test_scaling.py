@@ -406,7 +406,7 @@ def test_what_cannot_use_an_executor_says_so():
         model.predict(cases(), executor=pool)
     with pytest.raises(ppl.ModelError, match="must be a"):
         model.fit(cases(), executor=2)
-    with pytest.raises(ppl.ModelError, match="on workers"):
+    with pytest.raises(ppl.ModelError, match="read by workers"):
         model.fit(ppl.partitions([cases()]))
     with pytest.raises(ppl.ModelError, match="once for each"):
         model.fit([ppl.partitions([cases()]), {"a": "u"}], executor=pool)

@@ -12,6 +12,7 @@ from ppl.distributions.laws import Law
 from ppl.errors import ModelError
 from ppl.ir.evaluate import row_numbers
 from ppl.ir.operations import Numbers
+from ppl.learning.params import params_of
 from ppl.learning.protocol import Values
 from ppl.networks.structure import starts_of
 
@@ -96,7 +97,7 @@ def _part(param: Variable, prior: Law | None, store: Store) -> _Interval | _Simp
         return (_Ordered if param.is_ordered else _Simplex)(store.row_starts(param.axes))
     points = store.instances(param.axes)
     low, high = (np.full(len(points), end, dtype=float) for end in param.stored.bounds)
-    params = {each.array for each in store.program.variables.values() if each.role == "param"}
+    params = {each.array for each in params_of(store.program)}
     if prior and not any(end.is_random or end.arrays & params for end in prior.ends()):
         low, high = np.maximum(low, points(prior.ends()[0])), np.minimum(high, points(prior.ends()[1]))
     return _Interval(low, high)

@@ -17,10 +17,11 @@ from ppl.data.entries import is_nested
 from ppl.data.sources import Overrides, Supplied
 from ppl.data.store import Store
 from ppl.data.tables import name_for
-from ppl.errors import DataError
+from ppl.errors import DataError, Intractable
 from ppl.ir.operations import Numbers
 from ppl.learning.protocol import Job
 from ppl.questions.asking import Call, Compilations
+from ppl.questions.plating import plated_cases, refuse_hidden_roots
 from ppl.questions.sending import sources_of
 from ppl.results.arranging import element_names
 
@@ -44,6 +45,19 @@ def job_of(compilations: Compilations, call: Call, weights: Any = None) -> Job:
     return Job(
         compilations, replace(call, data=cases.shared), cases, checked_weights(weights, cases.weight_cells, cases.table)
     )
+
+
+def as_one_instance(job: Job) -> tuple[Compilations, Call]:
+    """With a plate round the model if the data is a table of cases, and with no options."""
+    call = replace(job.call, options={})
+    if job.cases is None:
+        return job.compilations, call
+    shared = Supplied(job.cases.program, call.data, call.ignore_unknown)
+    refuse_hidden_roots(job.cases, {*shared.entries, *(call.do or ())})
+    plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
+    if plated is None:
+        raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
+    return plated
 
 
 def _unstacked(sources: list[Any], program: Program) -> list[Any]:

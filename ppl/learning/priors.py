@@ -20,12 +20,11 @@ from ppl.backends.mcmc.collapsed.tables import Table
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.modes.climbing import Point
 from ppl.compiler.program import Variable
-from ppl.data.derived import Batch, derive_fixed
-from ppl.data.sources import Supplied
+from ppl.data.derived import Batch
 from ppl.data.store import Store
 from ppl.distributions.laws import Law
 from ppl.factors.pieces import Unknowns
-from ppl.ir.arrays import Axis, Given
+from ppl.ir.arrays import Axis
 from ppl.ir.derivatives import pull_back
 from ppl.ir.evaluate import row_numbers
 from ppl.ir.operations import OPERATIONS, Numbers
@@ -33,6 +32,7 @@ from ppl.ir.reads import INSTANCE
 from ppl.ir.terms import ONE, Term
 from ppl.learning.ascent import ascend
 from ppl.learning.coordinates import Coordinates
+from ppl.learning.params import blank_params, even_chances, params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.learning.slopes import Dependence, factor_of_prior, priors_of
 from ppl.learning.tables.layout import placeholders, question_of
@@ -52,7 +52,7 @@ _USUAL_START, _LEAST, _MOST = 0.1, 1e-10, 1e10
 
 def estimator(job: Job) -> Estimator | None:
     program = job.compilations.plain.program
-    params = [each for each in program.variables.values() if each.role == "param"]
+    params = params_of(program)
     has_tables = any(node.support in ("simplex", "unit") for node in program.nodes)
     if job.cases or job.call.method not in ("auto", "gibbs") or not (params and has_tables):
         return None
@@ -60,12 +60,8 @@ def estimator(job: Job) -> Estimator | None:
         each.rank > 1 or each.is_ordered for each in params
     ):
         return None
-    store = Store(Supplied(program, job.call.data, job.call.ignore_unknown), derive_fixed)
-    blank = [
-        each
-        for each in params
-        if each.name not in store.entries and each.default is None and each.stored.source == Given()
-    ]
+    store = job.compilations.store_for(job.call)
+    blank = blank_params(store)
     question = question_of(job, placeholders(store, {each: _usual(each, store) for each in blank}))
     collapse = Collapse(pruned(question.graph))
     if not collapse.is_sound or (collapse.rest and not collapse.labels):
@@ -82,10 +78,7 @@ def estimator(job: Job) -> Estimator | None:
 
 
 def _usual(param: Variable, store: Store) -> Numbers:
-    if param.support != "simplex":
-        return np.full(store.count(param.axes), _USUAL_START)
-    widths = np.diff(store.row_starts(param.axes))
-    return np.asarray(1 / widths.repeat(widths))
+    return even_chances(param, store) if param.support == "simplex" else np.full(store.count(param.axes), _USUAL_START)
 
 
 class _Counts(NamedTuple):
@@ -121,13 +114,8 @@ class ConcentrationEstimator(Estimator):
         blank: Sequence[Variable],
         priors: dict[str, Law],
     ) -> None:
-        self._question, self._collapse, self._tables, self._blank, self._priors = (
-            question,
-            collapse,
-            tables,
-            blank,
-            priors,
-        )
+        self._question, self._collapse, self._tables = question, collapse, tables
+        self._blank, self._priors = blank, priors
         self.params, self.store, self.is_exact = params, collapse.graph.store, not collapse.labels
         self.method = "exact likelihood of counts" if self.is_exact else "stochastic EM"
         # Each run may find another mode of the labels.

@@ -14,14 +14,14 @@ from ppl.data.domains import OpenDomain
 from ppl.data.partitions import has_partitions
 from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError, counted
 from ppl.learning.choosing import estimator_for
-from ppl.learning.em.freeing import params_of
 from ppl.learning.jobs import job_of
+from ppl.learning.params import params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.learning.searching import Effort, Search
 from ppl.questions.asking import Call, Compilations
 from ppl.questions.partitioning import Partitioned
 from ppl.questions.sending import Sent, sources_of
-from ppl.questions.splitting import along_plate, nodes_within, observed_plates, open_domains, store_of
+from ppl.questions.splitting import along_plate, nodes_within, observed_plates, open_domains
 from ppl.workers import Copies, Shards, Workers, even_slices
 
 _ROUNDING = 1e-10
@@ -53,20 +53,20 @@ def _shard(sent: Sent, weights: Any, share: float, form: Any, local: frozenset[s
 def _shared_domains(weights: str | None, compilations: Compilations, call: Call) -> Mapping[str, OpenDomain]:
     job, params = job_of(compilations, call, weights), params_of(compilations.plain.program)
     if job.cases is None and call.method == "variational":
-        from ppl.questions.shards import shared_domains
+        from ppl.questions.remote_shards import shared_domains
 
         return shared_domains(compilations, job.call)
     if job.cases is None:
-        return open_domains(store_of(compilations, job.call), params)
+        return open_domains(compilations.store_for(job.call), params)
     estimator = estimator_for(job)
     return open_domains(estimator.store, estimator.params)
 
 
 def _local_nodes(job: Job, is_whole: bool) -> frozenset[str]:
-    from ppl.questions.shards import local_nodes
+    from ppl.questions.remote_shards import local_nodes
 
     if job.cases is None:
-        return local_nodes(store_of(job.compilations, job.call), is_whole)
+        return local_nodes(job.compilations.store_for(job.call), is_whole)
     return frozenset(node.name for node in job.compilations.plain.program.nodes)
 
 

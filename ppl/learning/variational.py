@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,17 +18,17 @@ from ppl.backends.variational.frames import Slopes, Summand
 from ppl.backends.variational.sweeps import sweep
 from ppl.compiler.program import Variable
 from ppl.data.derived import Batch
-from ppl.data.sources import Supplied
 from ppl.distributions.family import TINY
 from ppl.errors import Intractable, NotConverged
 from ppl.ir.arrays import Array, MatrixFunction
 from ppl.ir.operations import Numbers
 from ppl.learning.ascent import ascend
 from ppl.learning.coordinates import Coordinates
-from ppl.learning.em.freeing import Twins, params_of
+from ppl.learning.em.freeing import Twins
+from ppl.learning.jobs import as_one_instance
+from ppl.learning.params import as_chances, params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.questions.asking import Call, Compilations
-from ppl.questions.plating import plated_cases, refuse_hidden_roots
 
 _ASCENT = Limits(8, 1e-10)
 # Of the bound's size: a fall that rounding alone could make.
@@ -44,14 +43,7 @@ def estimator(job: Job) -> Estimator | None:
         raise Intractable("variational EM cannot divide by the total of a model with factors", factor.span)
     if job.weights is not None:
         raise Intractable("variational EM takes no `weights`", help="repeat the rows instead")
-    settings, call = Settings.of(job.call.options), replace(job.call, options={})
-    if job.cases is None:
-        return VariationalEM(job.compilations, call, settings, job.local)
-    refuse_hidden_roots(job.cases, {*Supplied(program, call.data, call.ignore_unknown).entries, *(call.do or ())})
-    plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
-    if plated is None:
-        raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
-    return VariationalEM(*plated, settings, job.local)
+    return VariationalEM(*as_one_instance(job), Settings.of(job.call.options), job.local)
 
 
 class VariationalEM(Estimator):
@@ -94,7 +86,7 @@ class VariationalEM(Estimator):
         for param in (param for param in guessed if param.axes and not param.is_ordered and param.rank < 2):
             # Equal values would leave interchangeable parts of the model alike for ever.
             noisy = values[param.stored] * np.exp(0.3 * rng.standard_normal(values[param.stored].size).clip(-2, 2))
-            values[param.stored] = self._normalised(param, noisy) if param.support == "simplex" else noisy
+            values[param.stored] = as_chances(noisy, param, twins.graph.store) if param.support == "simplex" else noisy
         field.pin(values)
         # Starting values that already tell the components apart decide the first labels.
         names = (param for param in twins.free if param.name in given and np.ptp(given[param.name]) > 0)
@@ -180,16 +172,11 @@ class VariationalEM(Estimator):
         if others:
             self._by_slopes(others)
 
-    def _normalised(self, param: Variable, weights: Numbers) -> Numbers:
-        starts = self._twins.graph.store.row_starts(param.axes)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(weights / np.add.reduceat(weights, starts[:-1]).repeat(np.diff(starts)))
-
     def _by_counts(self, param: Variable) -> Numbers:
         """Where only the logs of probabilities are read, each times its slope is its expected count."""
         old, slopes = self._state.values[param.stored], self._slopes([param], [param.stored])[param.stored]
         counts = np.multiply(old, slopes, out=np.zeros(old.size), where=(old > 0) & (slopes > 0))
-        new = self._normalised(param, counts)
+        new = as_chances(counts, param, self._twins.graph.store)
         return np.where(np.isnan(new), old, np.maximum(new, TINY * (counts > 0)))
 
     def _by_products(self, param: Variable) -> Numbers | None:

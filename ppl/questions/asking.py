@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,10 @@ from ppl.backends.protocol import Division, Maximum, Plan, Request
 from ppl.backends.registry import Choice, choose
 from ppl.compiler.compile import Compiler
 from ppl.compiler.program import Fragment, Variable
+from ppl.data.derived import derive_fixed
 from ppl.data.partitions import has_partitions
 from ppl.data.sources import Supplied
+from ppl.data.store import Store
 from ppl.distributions.laws import Law
 from ppl.errors import Error, ModelError, NotConverged, counted, within_limits
 from ppl.factors.binding import Evidence, bind, check_without_data, prior_of
@@ -36,7 +38,6 @@ if TYPE_CHECKING:
 _FAULTS_SHOWN = 6
 # Of the exact methods.
 _MOST_GENERAL = "junction-tree"
-_WITH_CHAINS = ("gibbs", "nuts", "mh")
 
 
 class Compilations:
@@ -54,6 +55,10 @@ class Compilations:
         if lets not in self._scopes:
             self._scopes[lets] = self.scope_of(lets)
         return self._scopes[lets]
+
+    def store_for(self, call: Call) -> Store:
+        """Of the data alone, before any evidence is bound or checked."""
+        return Store(Supplied(self.plain.program, call.data, call.ignore_unknown), derive_fixed)
 
     def scope_of(self, forced: frozenset[str]) -> Scope:
         return Scope(Compiler(self.statements, forced))
@@ -122,7 +127,7 @@ class Question:
     ) -> None:
         """The nodes that are `awaited` will be observed later, so `observe` does not require them now."""
         if has_partitions(call.data):
-            from ppl.questions.shards import partitioned
+            from ppl.questions.remote_shards import partitioned
 
             self.partitions = partitioned(compilations, call)
             call = self.partitions.call
@@ -218,8 +223,7 @@ class Question:
         return choice
 
     def infer(self, targets: list[Quantity] | None) -> Posterior:
-        workers = self.call.workers
-        with self._plan_on(workers, targets) if workers else nullcontext(self.choice(targets).plan()) as (method, plan):
+        with self._planned(targets) as (method, plan):
             try:
                 answer = plan.run()
             except Interrupted as stop:
@@ -236,31 +240,21 @@ class Question:
             answer, answer.method or method, self.resolve, targets, self._ask_again if may_ask_again else None
         )
         if self.partitions:
-            from ppl.questions.shards import OverPartitions
+            from ppl.questions.remote_shards import OverPartitions
 
             posterior = OverPartitions(answer, self, targets)
         if answer.faults and not ("draws" in self.call.options or "max_iter" in self.call.options):
             raise not_converged(posterior)
         return posterior
 
-    @contextmanager
-    def _plan_on(self, workers: Workers, targets: list[Quantity] | None) -> Iterator[tuple[str, Plan]]:
+    def _planned(self, targets: list[Quantity] | None) -> AbstractContextManager[tuple[str, Plan]]:
+        if not (workers := self.call.workers):
+            return nullcontext(self.choice(targets).plan())
         if self.call.method == "variational":
-            from ppl.questions.shards import divided_among
-
-            with divided_among(workers, self) as division:
-                yield self.choice(targets, division=division).plan()
-            return
-        from ppl.questions.chains import sweeping_on
-
-        with sweeping_on(workers, self, targets) as sweeper:
-            method, plan = self.choice(targets, sweeper=sweeper).plan()
-            if method not in _WITH_CHAINS:
-                cure = f"leave it out, or ask for a `method` that has chains: {', '.join(_WITH_CHAINS)}"
-                raise ModelError(f"`{method}` cannot use an `executor`", help=cure)
-            yield method, plan
-            if not sweeper.has_swept:
-                raise ModelError("this posterior needs no chains, so it cannot use an `executor`", help="leave it out")
+            from ppl.questions.remote_shards import plan_on
+        else:
+            from ppl.questions.remote_chains import plan_on
+        return plan_on(workers, self, targets)
 
     def _ask_again(self, quantity: Quantity) -> Answer | None:
         options = {name: value for name, value in self.call.options.items() if name == "max_memory"}

@@ -12,20 +12,15 @@ import numpy as np
 
 from ppl.compiler.program import Variable
 from ppl.data.columns import objects
-from ppl.data.derived import derive_fixed
 from ppl.data.domains import OpenDomain
 from ppl.data.entries import Entry, Level
-from ppl.data.sources import Overrides, Supplied
+from ppl.data.sources import Overrides
 from ppl.data.store import Store
 from ppl.factors.timing import time_axis, uses_in
 from ppl.ir.arrays import Axis, Domain
 from ppl.ir.operations import Numbers
-from ppl.questions.asking import Call, Compilations
+from ppl.questions.asking import Call
 from ppl.workers import even_slices
-
-
-def store_of(compilations: Compilations, call: Call) -> Store:
-    return Store(Supplied(compilations.plain.program, call.data, call.ignore_unknown), derive_fixed)
 
 
 def open_domains(store: Store, variables: Iterable[Variable]) -> Overrides:

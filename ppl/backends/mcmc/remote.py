@@ -65,10 +65,6 @@ class Sweeper:
     def __init__(self, copies: Copies) -> None:
         self._copies, self.has_swept = copies, False
 
-    def begin(self) -> None:
-        """The workers compile while the caller does."""
-        self._copies.begin()
-
     def __call__(self, run: Run, steps: Numbers, sweeps: int, thin: int, kept: Numbers, out: Numbers) -> None:
         copies, self.has_swept = self._copies, True
         phase = next(at for at, each in enumerate(_phases(run.sampler)) if each is steps)

@@ -58,7 +58,7 @@ class Frame(Points):
 
     def __init__(self, state: State, at: Points, kept: dict[Any, Any], outer: tuple[Frame, Term] | None = None) -> None:
         super().__init__(state.read, at.indices, at.shape)
-        self._state, self._kept, self._outer, self._is_within_fixed = state, kept, outer, False
+        self._state, self._kept, self._outer = state, kept, outer
         self._inner: dict[Any, Frame] = {}
 
     def value(self, term: Term) -> Numbers:

@@ -165,7 +165,7 @@ class Shard:
         self._sides.receive(shared)
         if isinstance(base, int):
             self._state.is_warming = True
-            start(self._own, np.random.default_rng(base), clusters=False)
+            start(self._own, np.random.default_rng(base), by_clusters=False)
         else:
             self._sides.unpack(base)
         self._done = first

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ppl.backends.clustering import clusters
 from ppl.backends.variational.blocks import Labels
 from ppl.backends.variational.expectation import FLOOR
 from ppl.backends.variational.field import Field
@@ -14,17 +15,17 @@ from ppl.ir.operations import Numbers
 
 # What an impossible case counts for in successive sweeps, until none has any chance.
 _FLOORS = -np.geomspace(1, 1e6, 30)
-_LLOYD_STEPS, _SEEDING_TRIALS, _MOST_CLUSTERED = 5, 4, 20_000
+_MOST_CLUSTERED, _ROUNDS, _SETTLING_SWEEPS = 20_000, range(5, 6), 5
 
 
-def start(field: Field, rng: np.random.Generator, clusters: bool = True) -> None:
+def start(field: Field, rng: np.random.Generator, by_clusters: bool = True) -> None:
     state = field.state
     for block in field.blocks:
         block.start(state, rng)
-    for block in field.finite if clusters else ():
+    for block in field.finite if by_clusters else ():
         features, width = _features(field, block) if block.nodes else None, block.width
         if features is not None:
-            block.assign(state, np.eye(width)[_clusters(features, width, rng)])
+            block.assign(state, np.eye(width)[clusters(features, width, rng, _MOST_CLUSTERED, _ROUNDS)])
     guarded = [summand for summand in field.summands if FLOOR in summand.term.arrays]
     for floor in _FLOORS:
         if all(summand.total() > -math.inf for summand in guarded):
@@ -53,29 +54,6 @@ def _features(field: Field, block: Labels) -> Numbers | None:
     return np.concatenate(columns, axis=1) if columns else None
 
 
-def _clusters(features: Numbers, count: int, rng: np.random.Generator) -> Numbers:
-    """By k-means, from seeds that are far apart."""
-
-    def distances(rows: Numbers, centres: Numbers) -> Numbers:
-        return np.asarray(
-            np.maximum((rows**2).sum(axis=1)[:, None] - 2 * rows @ centres.T + (centres**2).sum(axis=1), 0)
-        )
-
-    rows = features[rng.permutation(len(features))[:_MOST_CLUSTERED]]
-    centres = rows[:1]
-    nearest = distances(rows, centres)[:, 0] + 1e-12
-    while len(centres) < count:
-        trials = rows[rng.choice(len(rows), _SEEDING_TRIALS, p=nearest / nearest.sum())]
-        outcomes = np.minimum(nearest[:, None], distances(rows, trials) + 1e-12)
-        best = outcomes.sum(axis=0).argmin()
-        centres, nearest = np.vstack([centres, trials[best]]), outcomes[:, best]
-    for _ in range(_LLOYD_STEPS):
-        members = np.eye(count)[distances(rows, centres).argmin(axis=1)]
-        sizes = members.sum(axis=0)[:, None]
-        centres = np.where(sizes > 0, members.T @ rows / np.maximum(sizes, 1), centres)
-    return np.asarray(distances(features, centres).argmin(axis=1))
-
-
 def put_in_order(field: Field, rng: np.random.Generator) -> bool:
     """Renames the components of a mixture whose `ordered` node does not ascend. Gives whether it did."""
     state = field.state
@@ -88,7 +66,7 @@ def put_in_order(field: Field, rng: np.random.Generator) -> bool:
                 block.rename(state, order)
             for other in field.continuous:
                 other.start(state, rng)
-            for _ in range(_LLOYD_STEPS):
+            for _ in range(_SETTLING_SWEEPS):
                 sweep(field, field.continuous)
             return True
     return False

@@ -16,25 +16,25 @@ from ppl import progress
 from ppl.backends.chains.sharing import sharing_of
 from ppl.backends.registry import backend_named
 from ppl.compiler.program import Variable
-from ppl.data.sources import Supplied
 from ppl.data.store import Store
 from ppl.errors import ImpossibleEvidence, Intractable, ModelError, listing
 from ppl.factors.sequences import find_chains
 from ppl.ir.operations import Numbers
 from ppl.learning.em.bridges import Bridges
 from ppl.learning.em.collapse import has_collapsed, sudden_change
-from ppl.learning.em.freeing import Twins, params_of
+from ppl.learning.em.freeing import Twins
 from ppl.learning.em.guessing import Guess
 from ppl.learning.em.machine import Machine
 from ppl.learning.em.reviving import revived
 from ppl.learning.em.sharding import Shard, Sharded, form_of
 from ppl.learning.em.stepping import Stepper
 from ppl.learning.em.strides import Strides
+from ppl.learning.jobs import as_one_instance
+from ppl.learning.params import params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.learning.tables.families import blank_families
 from ppl.learning.tables.smoothing import OPTIONS, Smoothing
 from ppl.questions.asking import Call, Compilations
-from ppl.questions.plating import plated_cases, refuse_hidden_roots
 from ppl.results.arranging import element_names
 from ppl.workers import Shards
 
@@ -64,17 +64,12 @@ def estimator(job: Job) -> Estimator | None:
             raise Intractable("a model with this factor cannot be fitted", factor.span, cure)
     if job.call.method != "auto" and not backend_named(job.call.method).exact:
         raise ModelError(f"`fit` cannot use `{job.call.method}` for this model", help="leave out `method`")
-    call, smoothing = replace(job.call, options={}), Smoothing.of(job.call.options)
+    smoothing = Smoothing.of(job.call.options)
     tables = [family.param.name for family in blank_families(job.compilations.statements, program)]
     if not tables and not job.call.options.keys().isdisjoint(OPTIONS):
         raise ModelError("`smoothing` is for `Table(...)` nodes, and the model has none", help="give a `param` a prior")
-    if job.cases is None:
-        return Expectations(job.compilations, call, None, smoothing, tables, prior_share=job.prior_share)
-    refuse_hidden_roots(job.cases, {*Supplied(program, call.data, call.ignore_unknown).entries, *(call.do or ())})
-    plated = None if call.do or call.likelihood else plated_cases(job.compilations, job.cases, call)
-    if plated is None:
-        raise Intractable("the cases cannot be fitted together", help="write the model with a plate over the rows")
-    return Expectations(*plated, job.weights, smoothing, tables, has_cases=True, prior_share=job.prior_share)
+    compilations, call = as_one_instance(job)
+    return Expectations(compilations, call, job.weights, smoothing, tables, job.cases is not None, job.prior_share)
 
 
 def _bridges(twins: Twins, refusal: Intractable) -> Bridges:
@@ -96,8 +91,8 @@ class Expectations(Estimator):
         weights: Numbers | None,
         smoothing: Smoothing,
         tables: list[str],
-        has_cases: bool = False,
-        prior_share: float = 1,
+        has_cases: bool,
+        prior_share: float,
     ) -> None:
         self._twins = twins = Twins(compilations, call)
         twins.smooth(tables, smoothing)

@@ -13,16 +13,16 @@ from ppl.backends.registry import Choice, backend_named, choose
 from ppl.compiler.compile import Compiler
 from ppl.compiler.constraints import SUM_HELP
 from ppl.compiler.program import Factor, Program, Variable
-from ppl.data.derived import derive_fixed
-from ppl.data.sources import Overrides, Supplied
+from ppl.data.sources import Overrides
 from ppl.data.store import Store
 from ppl.errors import Error, Intractable, ModelError, listing
 from ppl.factors.barren import leaves_with_gaps, without_barren
 from ppl.factors.graph import FactorGraph
-from ppl.ir.arrays import Array, Given, MatrixFunction, constant_array
+from ppl.ir.arrays import Array, MatrixFunction, constant_array
 from ppl.ir.formulas import log, weigh
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import Term, const, load, rewrite, subterms
+from ppl.learning.params import blank_params, even_chances, params_of
 from ppl.learning.protocol import Values
 from ppl.learning.tables.smoothing import Smoothing
 from ppl.questions.asking import Call, Compilations, Question
@@ -32,10 +32,6 @@ from ppl.results.posterior import Quantity
 
 # Whether a condition holds at -1, 0.5 and 2.
 _TYPES_BY_TRUTHS: dict[tuple[Any, ...], str] = {(False, True, True): "positive", (False, True, False): "unit"}
-
-
-def params_of(program: Program) -> list[Variable]:
-    return [variable for variable in program.variables.values() if variable.role == "param"]
 
 
 def _implied_type(program: Program, param: Variable) -> str | None:
@@ -93,10 +89,11 @@ class Twins:
         if "freed" not in program.memo:
             program.memo["freed"] = _Freed(compilations)
         freed: _Freed = program.memo["freed"]
-        self.store = store = Store(Supplied(program, call.data, call.ignore_unknown), derive_fixed)
+        self.store = store = compilations.store_for(call)
         domains = {axis.domain for param in self.params for axis in param.axes if axis.domain.is_open}
         self._domains = {domain.name or "": list(store.members(domain)) for domain in domains}
-        self.given = {param.name: values for param in self.params if (values := self._given(param)) is not None}
+        blank = blank_params(store)
+        self.given = {param.name: store.values(param.stored) for param in self.params if param not in blank}
         typed = freed.plain.program.variables
         self.neutral = {param.name: _neutral(param, typed[param.name], store) for param in self.params} | self.given
         self.first = self._first_question()
@@ -120,11 +117,6 @@ class Twins:
             priors.append(Factor(table.axes, weigh(added, log(table.stored.element)), table.span, name=table.name))
         if priors:
             self.graph = replace(graph, factors=(*graph.factors, *priors), memo={})
-
-    def _given(self, param: Variable) -> Numbers | None:
-        source = param.stored.source
-        has_default = isinstance(source, Given) and source.default is not None
-        return self.store.values(param.stored) if param.name in self.store.entries or has_default else None
 
     def _with(self, values: Values, filled: Values | None = None, may_rebind: bool = False) -> Call:
         """Data in one plain dict can be bound again by a shorter way, if the next fit's is like it."""
@@ -195,8 +187,7 @@ class Twins:
 def _neutral(param: Variable, freed: Variable, store: Store) -> Numbers:
     count, support = store.count(param.axes), freed.support
     if support == "simplex":
-        lengths = np.diff(store.row_starts(param.axes))
-        return np.asarray((1 / np.maximum(lengths, 1)).repeat(lengths))
+        return even_chances(param, store)
     if support in ("covariance", "correlation"):
         return np.resize(np.eye(store.shape(param.axes[-1:])[0]), count)
     if freed.is_ordered:

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.backends.chains.passes import Passes
+from ppl.backends.clustering import clusters
 from ppl.compiler.program import Variable
 from ppl.factors.graph import FactorGraph
 from ppl.factors.sequences import Chains
 from ppl.ir.operations import Numbers
 from ppl.learning.em.cases import Mixture
 
-_MOST_CLUSTERED, _ROUNDS = 2000, 3
+_MOST_CLUSTERED, _ROUNDS = 2000, range(4)
 # The share of each element's weight that is spread over every value, so that nothing starts as impossible.
 _DOUBT_IN_CLUSTERS, _DOUBT = 0.002, 0.05
 
@@ -50,7 +51,7 @@ class Guess:
         numbers, labels, way = self._columns(node, False), self._columns(node, True), rng.random()
         numbers = np.nan_to_num((numbers - np.nanmean(numbers, axis=0)) / (np.nanstd(numbers, axis=0) + 1e-300))
         if numbers.size and way < 0.7:
-            found = _softened(_clusters(numbers, size, rng), size, _DOUBT_IN_CLUSTERS)
+            found = _softened(clusters(numbers, size, rng, _MOST_CLUSTERED, _ROUNDS), size, _DOUBT_IN_CLUSTERS)
         elif labels.size and way < 0.6:
             codes = np.nan_to_num(labels[:, rng.integers(labels.shape[1])]).astype(np.int64)
             found = rng.dirichlet(np.full(size, 0.5), codes.max() + 1)[codes] * (1 - _DOUBT) + _DOUBT / size
@@ -113,23 +114,3 @@ def _softened(choices: Numbers, size: int, doubt: float) -> Numbers:
     found = np.full((choices.size, size), doubt / size)
     found[np.arange(choices.size), choices] += 1 - doubt
     return found
-
-
-def _clusters(points: Numbers, count: int, rng: np.random.Generator) -> Numbers:
-    """A few rounds of k-means on a sample, from centres that are drawn to lie far apart."""
-    sample = points[rng.integers(len(points), size=_MOST_CLUSTERED)] if len(points) > _MOST_CLUSTERED else points
-
-    def nearest(points: Numbers) -> Numbers:
-        return np.asarray((points @ centres.T - 0.5 * (centres**2).sum(axis=1)).argmax(axis=1))
-
-    centres, distances = np.empty((count, points.shape[1])), np.full(len(sample), 1e100)
-    for at in range(count):
-        tried = sample[rng.choice(len(sample), 2 + int(math.log(count)), p=distances / distances.sum())]
-        left = np.minimum(distances, ((sample - tried[:, None]) ** 2).sum(axis=2) + 1e-12)
-        best = left.sum(axis=1).argmin()
-        centres[at], distances = tried[best], left[best]
-    for _ in range(rng.integers(_ROUNDS + 1)):
-        choices = nearest(sample)
-        for at in np.unique(choices):
-            centres[at] = sample[choices == at].mean(axis=0)
-    return nearest(points)

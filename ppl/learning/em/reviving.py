@@ -9,6 +9,7 @@ import numpy as np
 from ppl.compiler.program import Variable
 from ppl.ir.operations import Numbers
 from ppl.learning.em.stepping import Stepper
+from ppl.learning.params import as_chances
 from ppl.learning.protocol import Values
 
 # A chance below `_RAISED` that an iteration multiplies by `_GROWING` is tried at that size.
@@ -40,7 +41,4 @@ def _trials(stepper: Stepper, param: Variable, before: Numbers, now: Numbers) ->
         yield from (np.maximum(now, now.min() * _WIDENING**times) for times in range(1, _MOST_WIDENINGS))
     elif param.support in ("simplex", "unit") and (is_low := (now < _RAISED) & (now > _GROWING * before)).any():
         raised = np.where(is_low, _RAISED, now)
-        if param.support == "simplex":
-            starts = graph.store.row_starts(param.axes)
-            raised /= np.add.reduceat(raised, starts[:-1]).repeat(np.diff(starts))
-        yield raised
+        yield as_chances(raised, param, graph.store) if param.support == "simplex" else raised

@@ -15,6 +15,7 @@ from ppl.backends.gains import gain_left
 from ppl.compiler.program import Variable
 from ppl.data.store import Store
 from ppl.ir.operations import Numbers
+from ppl.learning.params import as_chances
 from ppl.learning.protocol import Limits, Run, Step, Values
 
 # The first iterations are plain EM, which is surer of ending at the nearest summit.
@@ -73,8 +74,7 @@ class Strides:
             return np.asarray(c + step)
         found = path[-1] * np.exp(step.clip(-_FARTHEST, _FARTHEST))
         if support == "simplex":
-            starts = self._store.row_starts(param.axes)
-            return np.asarray(found / np.add.reduceat(found, starts[:-1]).repeat(np.diff(starts)))
+            return as_chances(found, param, self._store)
         return np.asarray(found / (found + 1 - path[-1]) if support == "unit" else found)
 
 

@@ -11,21 +11,17 @@ import numpy as np
 
 from ppl.backends.modes.climbing import Point
 from ppl.compiler.program import Variable
-from ppl.data.derived import derive_fixed
-from ppl.data.sources import Supplied
-from ppl.data.store import Store
 from ppl.distributions.laws import Law
 from ppl.errors import ImpossibleEvidence, Intractable, ModelError, listing
 from ppl.factors.graph import FactorGraph
 from ppl.factors.tables import Layout, lay_out
-from ppl.ir.arrays import Given
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import Term
 from ppl.learning.ascent import Ascent, ascend
 from ppl.learning.coordinates import Coordinates
-from ppl.learning.em.freeing import params_of
 from ppl.learning.fields.field import Field, every_case, field_graph
 from ppl.learning.fields.likelihoods import METHODS, likelihood_of
+from ppl.learning.params import blank_params, params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.learning.slopes import Dependence, Slopes, factor_of_prior, priors_of
 from ppl.learning.tables.layout import has_finite_columns, placeholders, question_of
@@ -46,13 +42,10 @@ def estimator(job: Job) -> Estimator | None:
     program = job.compilations.plain.program
     if not params_of(program) or all(factor.owner for factor in program.body.factors):
         return None
-    job = job if has_finite_columns(job.cases) else _as_one_instance(job)
+    job = job if has_finite_columns(job.cases) else _in_plate(job)
     params = params_of(program := job.compilations.plain.program)
-    store, priors = (
-        Store(Supplied(program, job.call.data, job.call.ignore_unknown), derive_fixed),
-        priors_of(job.compilations),
-    )
-    blank = [each for each in params if each.name not in store.entries and _has_no_default(each)]
+    store, priors = job.compilations.store_for(job.call), priors_of(job.compilations)
+    blank = blank_params(store)
     coordinates = Coordinates(params, priors, store)
     middle = coordinates.values(coordinates.point({}))
     question = question_of(job, placeholders(store, {each: middle[each.name] for each in blank}))
@@ -64,7 +57,7 @@ def estimator(job: Job) -> Estimator | None:
     return FieldEstimator(job, question, graph, coordinates, priors, blank)
 
 
-def _as_one_instance(job: Job) -> Job:
+def _in_plate(job: Job) -> Job:
     """Where inputs or continuous nodes have columns, each row has tables of its own."""
     assert job.cases is not None
     plated = plated_cases(job.compilations, job.cases, job.call) if job.weights is None else None
@@ -72,10 +65,6 @@ def _as_one_instance(job: Job) -> Job:
         message = "the rows of a model with factors cannot have their own sizes, nor both weights and inputs"
         raise Intractable(message, help="repeat the rows instead, or write the model with a plate over them")
     return Job(*plated, prior_share=job.prior_share)
-
-
-def _has_no_default(param: Variable) -> bool:
-    return isinstance(source := param.stored.source, Given) and source.default is None
 
 
 class FieldEstimator(Estimator):
@@ -95,14 +84,8 @@ class FieldEstimator(Estimator):
             raise ModelError(
                 f"a model with factors is not fitted by `{job.call.method}`", help=f"use {listing(METHODS)}"
             )
-        self._job, self._coordinates, self._priors, self._blank, self.store = (
-            job,
-            coordinates,
-            priors,
-            blank,
-            graph.store,
-        )
-        self.params = params_of(graph.program)
+        self._job, self._coordinates, self._priors, self._blank = job, coordinates, priors, blank
+        self.params, self.store = params_of(graph.program), graph.store
         checks = [~check.guard | check.holds for check in graph.program.body.checks]
         terms = [*(factor.term for factor in graph.factors), *checks]
         terms += [factor_of_prior(param, priors[param.name])[1] for param in self.params if param.name in priors]

@@ -21,8 +21,9 @@ from ppl.ir.arrays import Array
 from ppl.ir.evaluate import ranks_within
 from ppl.ir.operations import Numbers
 from ppl.learning.em import estimator as general
-from ppl.learning.em.freeing import Twins, params_of
+from ppl.learning.em.freeing import Twins
 from ppl.learning.em.strides import Strides, stride_on
+from ppl.learning.params import params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Step, Values
 from ppl.learning.rows.completion import Completion, Copies
 from ppl.learning.rows.written import Written

@@ -13,8 +13,6 @@ import numpy as np
 
 from ppl.data.cases import GAP, Cases
 from ppl.data.cells import as_numbers
-from ppl.data.derived import derive_fixed
-from ppl.data.sources import Supplied
 from ppl.data.store import Store
 from ppl.errors import listing
 from ppl.ir import tree
@@ -176,7 +174,7 @@ class Written(Estimator):
 
     def __init__(self, job: Job, cases: Cases) -> None:
         self._job, self._cases, self._statements = job, cases, job.compilations.statements
-        self._store = Store(Supplied(cases.program, job.call.data, job.call.ignore_unknown), derive_fixed)
+        self._store = job.compilations.store_for(job.call)
         families = written_families(self._statements, cases.program)
         self._families = {each.node.name: each for each in families if each.node.name in cases.columns}
         self._regressions, self._sparse = dict[str, _Regression](), list[str]()

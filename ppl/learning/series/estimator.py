@@ -21,7 +21,8 @@ from ppl.errors import ImpossibleEvidence
 from ppl.factors.timing import time_axis, uses_in
 from ppl.ir.operations import Numbers
 from ppl.learning.ascent import ascend
-from ppl.learning.em.freeing import Twins, params_of
+from ppl.learning.em.freeing import Twins
+from ppl.learning.params import params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.learning.series.coordinates import SUPPORTS, Coordinates
 

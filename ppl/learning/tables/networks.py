@@ -10,14 +10,13 @@ import numpy as np
 
 from ppl.compiler.branches import MOST_CASES
 from ppl.compiler.program import Variable
-from ppl.data.derived import derive_fixed
-from ppl.data.sources import Supplied
 from ppl.data.store import Store
 from ppl.errors import Intractable, ModelError, counted, listing
 from ppl.factors.graph import FactorGraph
 from ppl.ir import tree
 from ppl.ir.operations import Numbers
 from ppl.learning.em.strides import Strides, stride_on
+from ppl.learning.params import params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Step, Values
 from ppl.learning.tables import smoothing
 from ppl.learning.tables.families import Family, add_family, blank_families, written_families, written_numbers
@@ -40,7 +39,7 @@ def estimator(job: Job) -> Estimator | None:
     statements, program = job.compilations.statements, job.compilations.plain.program
     if not all(factor.owner for factor in program.body.factors) or not has_finite_columns(job.cases):
         return None
-    params = {each for each in program.variables.values() if each.role == "param"}
+    params = set(params_of(program))
     families = blank_families(statements, program)
     if not params and job.cases:
         families = written_families(statements, program)
@@ -50,7 +49,7 @@ def estimator(job: Job) -> Estimator | None:
         if params:
             return None
         raise ModelError(f"written tables are fitted on the junction tree, not by `{job.call.method}`")
-    store = Store(Supplied(program, job.call.data, job.call.ignore_unknown), derive_fixed)
+    store = job.compilations.store_for(job.call)
     blank = [each.param for each in families if not each.is_written and each.param.name not in store.entries]
     question = question_of(job, placeholders(store, {param: _uniform(param, store) for param in blank}))
     graph = finite_graph(question, job.cases)

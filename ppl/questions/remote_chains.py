@@ -1,4 +1,4 @@
-"""What a worker needs to build the sampler of a question for itself."""
+"""`infer` by a sampler whose chains run on workers, each of which builds the sampler for itself."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from ppl.backends.mcmc.remote import Bench, Sweeper
+from ppl.backends.protocol import Plan
+from ppl.errors import ModelError
 from ppl.questions import queries
 from ppl.questions.asking import Question
 from ppl.questions.sending import Sent, with_files_read
@@ -18,6 +20,7 @@ from ppl.workers import Copies, Workers
 
 # A query's text, or the targets' names.
 Asked = str | list[str] | None
+_WITH_CHAINS = ("gibbs", "nuts", "mh")
 
 
 def _bench(sent: Sent, asked: Asked, calls: int) -> Bench:
@@ -33,7 +36,7 @@ def _bench(sent: Sent, asked: Asked, calls: int) -> Bench:
 
 
 @contextmanager
-def sweeping_on(workers: Workers, question: Question, targets: list[Quantity] | None) -> Iterator[Sweeper]:
+def plan_on(workers: Workers, question: Question, targets: list[Quantity] | None) -> Iterator[tuple[str, Plan]]:
     call, program = question.call, question.graph.program
     options = {name: value for name, value in call.options.items() if name != "checkpoint"}
     call = replace(call, data=with_files_read(call.data, program), options=options, conditions=())
@@ -41,4 +44,11 @@ def sweeping_on(workers: Workers, question: Question, targets: list[Quantity] | 
     asked = print_query(question.query) if question.query else names
     recipe = partial(_bench, Sent.of(question.compilations, call), asked, program.memo.get("calls", 1))
     with closing(Copies(workers, recipe)) as copies:
-        yield Sweeper(copies)
+        method, plan = question.choice(targets, sweeper=(sweeper := Sweeper(copies))).plan()
+        if method not in _WITH_CHAINS:
+            cure = f"leave it out, or ask for a `method` that has chains: {', '.join(_WITH_CHAINS)}"
+            raise ModelError(f"`{method}` cannot use an `executor`", help=cure)
+        copies.begin()
+        yield method, plan
+        if not sweeper.has_swept:
+            raise ModelError("this posterior needs no chains, so it cannot use an `executor`", help="leave it out")

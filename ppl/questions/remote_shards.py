@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ppl.backends.approximate import without_predictions
-from ppl.backends.protocol import Division
+from ppl.backends.protocol import Division, Plan
 from ppl.backends.variational.answer import SharedPart
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.shard import Shard
@@ -21,7 +21,7 @@ from ppl.ir.terms import ZERO, const
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.partitioning import Partitioned
 from ppl.questions.sending import Sent, joined
-from ppl.questions.splitting import along_plate, nodes_within, observed_plates, open_domains, store_of
+from ppl.questions.splitting import along_plate, nodes_within, observed_plates, open_domains
 from ppl.results.marginal import Marginal
 from ppl.results.posterior import Answer, Posterior, Quantity
 from ppl.workers import Shards, Workers
@@ -36,7 +36,7 @@ def local_nodes(store: Store, is_whole: bool) -> frozenset[str]:
 
 
 def shared_domains(compilations: Compilations, call: Call) -> Mapping[str, OpenDomain]:
-    store = store_of(compilations, call)
+    store = compilations.store_for(call)
     local, variables = local_nodes(store, False), store.program.variables.values()
     return open_domains(
         store, (each for each in variables if each.role in ("node", "param") and each.name not in local)
@@ -59,13 +59,13 @@ def _shard(sent: Sent, local: frozenset[str]) -> Shard:
 
 
 @contextmanager
-def divided_among(workers: Workers, question: Question) -> Iterator[Division]:
+def plan_on(workers: Workers, question: Question, targets: list[Quantity] | None) -> Iterator[tuple[str, Plan]]:
     store, partitions = question.graph.store, question.partitions
     parts: Sequence[Any] = partitions.parts if partitions else along_plate(store, question.call, workers.count)
     sent, local = Sent.of(question.compilations, question.call), local_nodes(store, not partitions)
     with closing(Shards(workers, [partial(_shard, sent.with_data(part), local) for part in parts])) as shards:
         shards.begin()
-        yield Division(shards, local, not partitions)
+        yield question.choice(targets, division=Division(shards, local, not partitions)).plan()
 
 
 class OverPartitions(Posterior):
