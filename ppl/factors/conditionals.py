@@ -88,7 +88,7 @@ class Focus:
         found = self._by_algebra(term, splits)
         if found is None and splits and (condition := self._condition_in(term)) is not None:
             found = _chosen(condition, *(self.expand(case, splits - 1) for case in _cases(term, condition)))
-        if found is None and not term.indices and not term.may_stray and self.array not in term.arrays:
+        if found is None and not term.indices and _is_safe_anywhere(term) and self.array not in term.arrays:
             found = {Statistic(0, term): ONE}
         return found if found is None or len(found) <= _MOST_STATISTICS else None
 
@@ -161,6 +161,12 @@ class Focus:
             return all(map(self._always_holds, _cases(condition, inner)))
         # Scaling by a positive number keeps a sign.
         return self._monomial(self.expand(condition.args[1] - condition.args[0])) is not None
+
+
+def _is_safe_anywhere(term: Term) -> bool:
+    """Without its guards, since each subscript that may stray is clamped to an axis that is not ragged."""
+    clamps = (part for part in subterms(term, lambda part: part.may_stray) if part.op == "within")
+    return all(clamp.args[1].op in ("const", "load") and not clamp.args[1].is_random for clamp in clamps)
 
 
 def _cases(term: Term, condition: Term) -> list[Term]:

@@ -46,6 +46,7 @@ class Intervals:
         self.read, self.points = read, points
         self._known: dict[Term, Interval] = {}
         self._undefined: dict[Term, Any] = {}
+        self._is_narrowed = False
 
     def __call__(self, term: Term) -> Interval:
         with np.errstate(all="ignore"):
@@ -114,8 +115,27 @@ class Intervals:
         inherited = [self._may_be_nan(arg) for arg in term.args]
         x, y = self._bounds(term.args[0]), self._bounds(term.args[-1])
         if term.op == "if":
+            for at in (1, 2):
+                if np.any(inherited[at]) and (narrower := self._given(term.args[0], holds=at == 1)):
+                    inherited[at] = inherited[at] & narrower._may_be_nan(term.args[at])
             return (inherited[1] & (x[1] > 0)) | (inherited[2] & (x[0] == 0))
         return reduce(np.logical_or, inherited, _leaves_domain(term, x, y))
+
+    def _given(self, condition: Term, holds: bool) -> Intervals | None:
+        """Bounds under a comparison, such as guards a root. They are narrowed only once, lest the work double."""
+        while condition.op == "not":
+            condition, holds = condition.args[0], not holds
+        if self._is_narrowed or condition.op not in ("lt", "le"):
+            return None
+        lesser, greater = condition.args if holds else condition.args[::-1]
+        (low, below), (above, high) = self._bounds(lesser), self._bounds(greater)
+        found = Intervals(self.read, self.points)
+        found._known = {lesser: _pair(low, np.minimum(below, high)), greater: _pair(np.maximum(above, low), high)}
+        # A comparison with NaN fails, and then says nothing of the other side.
+        if not holds and np.any(self._may_be_nan(lesser) | self._may_be_nan(greater)):
+            return None
+        found._is_narrowed = True
+        return found
 
     def _anywhere(self) -> Intervals:
         return self if self.points is None else Intervals(self.read)
@@ -201,7 +221,9 @@ def _operation(op: str, *args: Interval) -> tuple[Any, Any]:
             low, high = _corners(function, _magnitude(x), y)
             return np.where((x[0] < 0) & ((y[0] != y[1]) | (y[0] % 2 == 1)), -high, low), high
         case "lgamma":
-            return np.where(x[0] >= 0, -0.13, -np.inf), np.inf
+            # It is convex from 0 on.
+            highest = np.maximum(function(x[0]), function(x[1]))
+            return np.where(x[0] >= 0, -0.13, -np.inf), np.where(x[0] >= 0, highest, np.inf)
         case "mod":
             return np.minimum(y[0], 0), np.maximum(y[1], 0)
     return _RANGES.get(op, (-np.inf, np.inf))
