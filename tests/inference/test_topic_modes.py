@@ -147,6 +147,15 @@ def test_a_large_table_of_known_counts_is_not_sampled():
     assert posterior.prob("share[0] > 0.5") == pytest.approx(11 / 16, abs=0.1)
 
 
+@pytest.mark.slow
+def test_a_model_with_no_labels_can_be_judged_by_its_log_joint():
+    model = ppl.parse("node a ~ Gamma(2, 1)\nplate i in N { node p[i] ~ Beta(a, 2); node y[i] ~ Binomial(10, p[i]) }")
+    y, grid = np.array([1, 4, 6, 3]), np.linspace(0.01, 15, 1500)
+    weights = grid * np.exp(-grid) * betabinom.pmf(y[:, None], 10, grid, 2).prod(axis=0)
+    found = model.infer({"y": y}, method="gibbs", checks="joint", draws=2000, seed=0)
+    assert found["a"].mean == pytest.approx(np.average(grid, weights=weights), abs=0.1)
+
+
 def test_stability_pairs_topics_off():
     own = np.array([[9.0, 0, 0], [0, 3, 4], [0, 4, 3]])
     matches = Matches.of([own[[2, 0, 1]], own, np.array([[0, 3, 4], [5, 0, 0], [0, 0, 0]])], 1)

@@ -26,7 +26,7 @@ class Beliefs(ExactAnswer):
         super().__init__(graph, 0.0)
         self.exact, self.log_evidence = log_evidence is not None, log_evidence
         self._messages, self._beliefs = messages, beliefs
-        self.iterations, self.last_change = 1, 0.0
+        self.iterations = 1
 
     @cached_property
     def _eliminated(self) -> ExactAnswer:

@@ -81,7 +81,7 @@ def _sum(graph: FactorGraph, schedule: Schedule, settings: Settings) -> Beliefs:
         return Beliefs(graph, messages, _beliefs(graph, messages), log_evidence)
     outcome = _iterate(graph, messages, settings)
     answer = Beliefs(graph, messages, outcome.beliefs, None)
-    answer.note, answer.iterations, answer.last_change = outcome.note, outcome.iterations, outcome.change
+    answer.note, answer.iterations = outcome.note, outcome.iterations
     if not outcome.has_converged:
         answer.faults = [_restless(graph, schedule, outcome)]
     return answer

@@ -22,21 +22,16 @@ class _Tables:
     """What drawing needs of the tables, whatever the evidence."""
 
     def __init__(self, structure: Structure, potentials: Potentials) -> None:
-        self.structure, starts, sizes = structure, structure.starts, structure.sizes
-        widths, tables = np.diff(starts), structure.table_of_member
-        self.strides, cells = np.ones(structure.members.size, dtype=np.int64), np.ones(widths.size, dtype=np.int64)
-        for back in range(1, widths.max(initial=0) + 1):
-            wide = np.flatnonzero(widths >= back)
-            self.strides[starts[wide + 1] - back] = cells[wide]
-            cells[wide] *= sizes[structure.members[starts[wide + 1] - back]]
+        self.structure, sizes = structure, structure.sizes
+        tables, strides, cells = structure.table_of_member, structure.strides, structure.cells
         child = structure.child[tables]
         is_own = child == structure.members
         is_parent = (child != NO_CHILD) & ~is_own
         self.order = depths(sizes.size, child[is_parent], structure.members[is_parent]).argsort(kind="stable")
         self.records = np.zeros((sizes.size, kernels.FIELDS), dtype=np.int64)
         self.records[:, kernels.SIZE], self.records[:, kernels.TABLE] = sizes, structure.own_table
-        self.records[child[is_own], kernels.STRIDE] = self.strides[is_own]
-        shapes = [cells[tables[is_own]], sizes[child[is_own]], self.strides[is_own], potentials.offsets[tables[is_own]]]
+        self.records[child[is_own], kernels.STRIDE] = strides[is_own]
+        shapes = [cells[tables[is_own]], sizes[child[is_own]], strides[is_own], potentials.offsets[tables[is_own]]]
         self.sums, self.records[child[is_own], kernels.SUMS] = _running_sums(potentials.weights, np.array(shapes).T)
 
     def with_ancestors(self, variables: Numbers, evidence: Numbers) -> Numbers:
@@ -147,7 +142,7 @@ class TableCases:
                 tables.records,
                 structure.starts,
                 structure.members,
-                tables.strides,
+                structure.strides,
                 tables.sums,
                 self.evidence,
                 self._keys,
@@ -171,7 +166,7 @@ class TableCases:
                 self._potentials.offsets,
                 structure.starts,
                 structure.members,
-                self._tables.strides,
+                structure.strides,
                 self._potentials.logs,
                 values,
                 values.shape[1],

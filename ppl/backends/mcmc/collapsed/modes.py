@@ -240,7 +240,9 @@ class ModeRun(Run):
                     f"{asked:,} draws would not fit in memory", help="ask for fewer, or name no `targets`"
                 )
             return asked
-        return max(1, min(asked or _USUAL_DRAWS, sweeps, _LABEL_BYTES // labels, _OTHER_BYTES // max(1, others)))
+        return max(
+            1, min(asked or _USUAL_DRAWS, sweeps, _LABEL_BYTES // max(1, labels), _OTHER_BYTES // max(1, others))
+        )
 
     @property
     def draws_counted(self) -> float:

@@ -70,25 +70,14 @@ class Sweep:
                     return False
         return self.runs.mask.size < MOST_IN_FLOATS
 
-    def _step(
-        self, description: str, kernel: Kernel[Any], work: float, fields: dict[int, Field] | None = None, **others: Any
-    ) -> Step:
-        return Step(
-            description,
-            kernel,
-            1,
-            {frame.EXTRA: self.layout.offsets[self.handle], **(fields or {})},
-            work=work,
-            **others,
-        )
+    def _step(self, description: str, kernel: Kernel[Any], work: float, fields: dict[int, Field]) -> Step:
+        return Step(description, kernel, 1, {frame.EXTRA: self.layout.offsets[self.handle], **fields}, work=work)
 
-    def transfer(self, tasks: int, is_closing: bool = False) -> Step:
+    def transfer(self, tasks: int) -> Step:
         cells = self.topics * (
             self.store.count(self.tokens.documents.axes[:-1]) + self.size * self.runs.first_rows.size
         )
-        return self._step(
-            "", transfers.transfer(self.real), cells / 4, {frame.SECOND_EXTRA: tasks}, is_closing=is_closing
-        )
+        return self._step("", transfers.transfer(self.real), cells / 4, {frame.SECOND_EXTRA: tasks})
 
     def steps(self, heeds_outcome: bool = True) -> list[Step]:
         tokens, steps, outcome = self.tokens, [], self.outcome if heeds_outcome else None
@@ -96,7 +85,8 @@ class Sweep:
             options = np.diff(self.runs.firsts)
             how = f"{tokens.choice}: draw among the up to {options.max():,} values that are possible, given the counts"
             work = np.diff(self.runs.starts) @ (options - 1)
-            steps.append(self._step(how, choice_sweep(self.real), work, scratch=3 * int(options.max())))
+            steps.append(self._step(how, choice_sweep(self.real), work, {}))
+            steps[0].scratch = 3 * int(options.max())
         if self.is_sparse:
             kernel, how, work = sparse_sweep(self.real), "sparse sweep over each word's own", 12.0
         else:

@@ -12,7 +12,7 @@ from ppl.factors.graph import FactorGraph
 from ppl.ir.evaluate import ranges
 from ppl.ir.operations import Numbers
 from ppl.networks.grounding import Network
-from ppl.networks.structure import Structure, starts_of
+from ppl.networks.structure import starts_of
 
 _MOST_CELLS_SEARCHED = 1024
 
@@ -22,19 +22,6 @@ def runs(starts: Numbers, chosen: Numbers) -> tuple[Numbers, Numbers]:
     firsts = starts[chosen]
     widths = starts[chosen + 1] - firsts
     return ranges(firsts, widths), widths
-
-
-def _strides(structure: Structure) -> tuple[Numbers, Numbers]:
-    """Of each member in its table; and each table's cells."""
-    widths = np.diff(structure.starts)
-    strides, cells = np.empty_like(structure.members), np.ones(structure.tables, dtype=np.int64)
-    tables, depth = np.flatnonzero(widths), 1
-    while tables.size:
-        places = structure.starts[tables + 1] - depth
-        strides[places] = cells[tables]
-        cells[tables] *= structure.sizes[structure.members[places]]
-        tables, depth = tables[widths[tables] > depth], depth + 1
-    return strides, cells
 
 
 class Ties:
@@ -51,7 +38,7 @@ class Ties:
         is_unknown &= self.sizes > 1
         self.known = np.maximum(network.evidence, 0)
         self.starts, self.members, self.table_of = structure.starts, structure.members, structure.table_of_member
-        (self.strides, self._cells), self.offsets = _strides(structure), self.potentials.offsets
+        self.strides, self._cells, self.offsets = structure.strides, structure.cells, self.potentials.offsets
         if not (is_left := is_unknown[self.members]).all():
             self.offsets = self.cells_at(self.known)
             self.members, self.strides, self.table_of = (
