@@ -18,6 +18,7 @@ from ppl.ir.terms import FALSE, IMPOSSIBLE, TRUE, Term, choose
 
 _REJECTION_ROUNDS = 12
 _BISECTIONS = 64
+_LEAST_LOG_MASS = -1e13
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,14 @@ class Truncated(_Limited):
         if not self.inner.is_proper:
             return self.inner.log_density(x) + inside
         mass = self.inner.log_between(self.lower, self.upper)
-        return self.inner.log_density(x) + inside - choose(mass > IMPOSSIBLE, mass, math.nan)
+        # Far enough out, rounding is all that the difference leaves, and a sampler would take that for a mode.
+        # The mass is then all at the nearest bound, where a continuous value never is.
+        least = _LEAST_LOG_MASS if mass.is_random and not self.is_discrete else IMPOSSIBLE
+        density = self.inner.log_density(x) + inside - choose(mass > least, mass, math.nan)
+        if not (self.is_discrete and mass.is_random) or terms.is_const(self.upper, math.inf):
+            return density
+        below = self.inner.log_tail(self.upper, upper=False)
+        return choose((below < _LEAST_LOG_MASS) & (mass > IMPOSSIBLE), require(x.equals(self.upper)), density)
 
     def _log_tail_inside(self, x: Term, upper: bool) -> Term:
         low, high = ((x + 1 if self.is_discrete else x), self.upper) if upper else (self.lower, x)

@@ -66,3 +66,14 @@ def test_a_fixed_let_may_pick_among_its_own_elements_by_their_values():
 def test_a_range_with_a_random_start_ends_where_it_says():
     model = ppl.parse("node b ~ Bernoulli(0.5); node k ~ DiscreteUniform(b..2); data t[3] = [5, 6, 7]; let v = t[k]")
     assert model.query("P(v = 7)") == pytest.approx(5 / 12)
+
+
+@pytest.mark.parametrize("law", ["Truncated(Poisson(exp(h)), upper=2)", "Truncated(Normal(exp(h), 1), upper=2)"])
+def test_rounding_makes_no_mode_where_truncation_leaves_next_to_no_mass(law):
+    model = ppl.parse(f"node h: real; node x ~ {law}")
+    assert all(model.log_joint({"h": h, "x": 1}) < -29 for h in (31, 40, 50, 100, 300))
+
+
+def test_a_truncated_count_under_a_vast_rate_is_at_its_bound():
+    model = ppl.parse("node h: real; node x ~ Truncated(Poisson(exp(h)), upper=2)")
+    assert [model.log_joint({"h": h, "x": 2}) for h in (20, 40, 300)] == pytest.approx([0, 0, 0], abs=1e-6)
