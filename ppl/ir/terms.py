@@ -246,6 +246,10 @@ def _simplify(op: str, x: Term, y: Term = FALSE, *_: Term) -> Term | None:
             return x.args[0]
         case "eq" | "le" if x is y and x.kind == "int":
             return TRUE
+        case "eq" if x.op == "const":
+            return y.equals(x)
+        case "eq" if x.op == "int" and x.args[0].kind == "bool" and (y is ONE or y is ZERO):
+            return x.args[0] if y is ONE else ~x.args[0]
         case "abs" if is_nonnegative(x):
             return x
         case "pow" if x.op == "pow" and y.op == x.args[1].op == "const" and is_nonnegative(x.args[0]):
