@@ -110,7 +110,7 @@ def _chance_in(first: Term, second: Term) -> Term | None:
     """The element `p` of a node, if these are log(p) and log(1 - p)."""
     if {first.op, second.op} != {"log", "log1m"} or (chance := first.args[0]) is not second.args[0]:
         return None
-    is_node = chance.op == "load" and chance.is_random and chance.value.is_random and not chance.value.is_derived
+    is_node = chance.op == "load" and chance.value.is_random and not chance.value.is_derived
     return chance if is_node and chance.kind == "real" and tuple(chance.value.bounds) == (0, 1) else None
 
 

@@ -17,7 +17,7 @@ from ppl.factors.tables import factor_layouts
 from ppl.ir.arrays import Axis, Domain
 from ppl.ir.evaluate import Points
 from ppl.ir.formulas import log, require
-from ppl.ir.operations import OPERATIONS
+from ppl.ir.operations import OPERATIONS, Numbers
 from ppl.ir.reads import INSTANCE, reads_of
 from ppl.ir.terms import FALSE, ZERO, Term, apply, choose, index, substitute, subterms
 from ppl.networks.circuit import Circuit, Signal, is_count
@@ -133,11 +133,19 @@ def decomposed(graph: FactorGraph, factor: Factor) -> Decomposed | None:
     return graph.remember(("decomposed", factor), work)
 
 
+def own_elements(graph: FactorGraph, factor: Factor, instances: Numbers) -> Numbers:
+    """For each of these instances, the unknown that it is the distribution of, or NO_CHILD."""
+    node = factor.owner
+    if node and not node.is_vector and graph.is_finite(node):
+        is_own = graph.unknown(node.stored)[instances]
+        if is_own.any() and sums_to_one(graph, node):
+            return np.where(is_own, graph.offsets[node.stored] + instances, NO_CHILD)
+    return np.full(len(instances), NO_CHILD)
+
+
 def _through_circuit(graph: FactorGraph, factor: Factor, points: Points) -> Decomposed:
-    node, instances = factor.owner, points.indices[INSTANCE]
-    own = np.full(len(points), NO_CHILD)
-    if node and not node.is_vector and graph.unknown(node.stored)[instances].any() and sums_to_one(graph, node):
-        own = np.where(graph.unknown(node.stored)[instances], graph.offsets[node.stored] + instances, NO_CHILD)
+    instances = points.indices[INSTANCE]
+    own = own_elements(graph, factor, instances)
     circuit, signals = _densities(graph, factor.term, points, own[own >= 0].tolist())
     children = [child if child in signal.scope else NO_CHILD for child, signal in zip(own.tolist(), signals)]
     sheaf, potentials = circuit.sheaf(list(zip(signals, children, instances.tolist())))

@@ -12,14 +12,13 @@ import numpy as np
 from ppl.compiler.program import Factor
 from ppl.data.reuse import recent
 from ppl.errors import ImpossibleEvidence, Intractable
-from ppl.factors.barren import sums_to_one
 from ppl.factors.graph import FactorGraph
-from ppl.factors.tables import MOST_CELLS, Layout, factor_layouts, factor_tables
+from ppl.factors.tables import MOST_CELLS, factor_layouts, factor_tables
 from ppl.garbage import without_collection
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
 from ppl.ir.reads import INSTANCE
-from ppl.networks.decomposition import decomposed, pieces_of
+from ppl.networks.decomposition import decomposed, own_elements, pieces_of
 from ppl.networks.structure import NO_CHILD, UNKNOWN, Potentials, Sheaf, Structure, joined, starts_of
 
 # With more cells than this to work out, it is better to take the evidence into account first.
@@ -225,18 +224,6 @@ def _gathered(
     return _Ground(structure, factors, numbers, instances, cells)
 
 
-def _own_elements(graph: FactorGraph, factor: Factor, layout: Layout) -> Numbers:
-    """For each of the layout's points, the unknown that its table is the distribution of, or NO_CHILD."""
-    node = factor.owner
-    if not node or node.is_vector or not graph.is_finite(node):
-        return np.full(len(layout.places), NO_CHILD)
-    addresses = layout.indices[INSTANCE]
-    is_own = graph.unknown(node.stored)[addresses]
-    return np.where(
-        is_own & (is_own.any() and sums_to_one(graph, node)), graph.offsets[node.stored] + addresses, NO_CHILD
-    )
-
-
 def _runs(graph: FactorGraph, factor: Factor) -> list[tuple[int, Numbers, Numbers, int]]:
     """A layout's number, some of its rows, their children, and the size of an axis that their tables lack.
 
@@ -249,7 +236,7 @@ def _runs(graph: FactorGraph, factor: Factor) -> list[tuple[int, Numbers, Number
             if layout.cells > MOST_CELLS:
                 subject = graph.describe(factor, layout.places[0])
                 raise Intractable(f"{subject} needs a table of {layout.cells:.3g} cells", factor.span)
-            child = _own_elements(graph, factor, layout)
+            child = own_elements(graph, factor, layout.indices[INSTANCE])
             lacks = (child != NO_CHILD) & ~(layout.scope == child[:, None]).any(axis=1)
             if not lacks.all():
                 runs.append((at, np.flatnonzero(~lacks), child[~lacks], 0))
