@@ -36,6 +36,8 @@ class LinearGaussian(Backend):
         # What is not Gaussian does not matter if neither the evidence nor a target depends on it.
         read = [array for target in request.targets for array in nodes_read(graph, target.value.term)]
         needed = {array for group in graph.program.groups(read) for array in group}
+        if any(node.support != "real" and node.stored in needed for node in graph.latents):
+            return reply
         pruned = without_barren(graph, frozenset(node for node in graph.latents if node.stored not in needed))
         return _plan(pruned, request) if pruned.dropped and pruned.latents else reply
 
