@@ -305,6 +305,15 @@ def test_mixtures_over_partitioned_rows(executor, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("step", [1, -1])
+def test_only_some_partitions_may_have_labels(executor, step):
+    labels, model = np.where(np.arange(300) < 100, Y > 2, np.nan), ppl.load("mixture")
+    parts = ppl.partitions([{"y": Y[:100], "z": labels[:100]}, {"y": Y[100:]}][::step])
+    found = model.infer(parts, executor=executor, tol=1e-12, **VARIATIONAL)
+    assert_same_means(found, model.infer({"y": Y, "z": labels}, tol=1e-12, **VARIATIONAL), ["mean", "weight"], 1e-4)
+
+
+@pytest.mark.slow
 def test_topics_of_partitioned_texts(executor, tmp_path):
     """The first partition lacks a word of each topic."""
     letters = np.array([f"w{letter * 3}" for letter in "abcdefghijklmnopqrs"])
@@ -334,6 +343,19 @@ def test_variational_survives_a_lost_worker(client, turn):
     client.wait_for_workers(2)
     assert len(calls) > turn and found.trace == calm.trace
     assert_same_means(found, calm, ["theta"], 0)
+
+
+def test_variational_shards_that_are_lost_catch_up():
+    model = ppl.parse(
+        "node b ~ Gamma(1, 1)\nplate n in N {\n  node u[n] ~ Gamma(30, b)\n  node y[n] ~ Poisson(u[n])\n}"
+    )
+    data, options = {"y": np.arange(12)}, {"max_iter": 40, "tol": 0, **VARIATIONAL}
+    calls, token = interrupting("raising the bound", 33, module._kept.clear)
+    with ThreadPoolExecutor(2) as pool:
+        found = model.infer(data, executor=pool, **options)
+    progress.listener.reset(token)
+    assert len(calls) > 33 and "2 shards" in found.answer.note
+    assert_same_means(found, model.infer(data, **options), "bu", 1e-10)
 
 
 def test_shards_are_built_once(executor):

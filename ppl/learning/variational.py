@@ -91,8 +91,14 @@ class VariationalEM(Estimator):
         # Starting values that already tell the components apart decide the first labels.
         names = (param for param in twins.free if param.name in given and np.ptp(given[param.name]) > 0)
         leads = any(param.support != "simplex" or len(param.axes) > 1 for param in names)
-        self._climber.warm_up(rng, lambda: self._maximise(guessed), leads)
+        early = [param for param in guessed if not self._is_concentration(param)]
+        self._climber.warm_up(rng, lambda: self._maximise(early), leads)
         return self._handed_out()
+
+    def _is_concentration(self, param: Variable) -> bool:
+        """Labels that are still at random suggest a vast one, which would then keep them so."""
+        owners = (self._field.factor_of[summand].owner for summand in self._readers[param])
+        return any(owner in self._field.latents and owner.support == "simplex" for owner in owners if owner)
 
     def _handed_out(self) -> Values:
         values = {param.name: self._state.values[param.stored] for param in self._twins.free}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,8 @@ from ppl.questions.splitting import along_plate, nodes_within, observed_plates, 
 from ppl.results.marginal import Marginal
 from ppl.results.posterior import Answer, Posterior, Quantity
 from ppl.workers import Shards, Workers
+
+_NO_DRAWS = "its factors stayed on the workers"
 
 
 def local_nodes(store: Store, is_whole: bool) -> frozenset[str]:
@@ -78,7 +81,7 @@ class OverPartitions(Posterior):
         named = [each._replace(variable=None) if each.name in answer.gathered else each for each in targets or ()]
         # The question has one partition alone, so it must not be saved as the whole.
         super().__init__(answer, "variational", partial(question.resolve), shared if targets is None else named)
-        self._gathered = {name: joined(parts) for name, parts in answer.gathered.items()}
+        self._gathered = {name: replace(joined(parts), excuse=_NO_DRAWS) for name, parts in answer.gathered.items()}
 
     def marginal(self, quantity: Quantity) -> Marginal:
         if (found := self._gathered.get(quantity.name)) is None:

@@ -310,3 +310,12 @@ def test_em_takes_a_table_of_cases_and_a_prior():
 def test_the_command_line_says_that_it_is_approximate(capsys):
     assert main(["run", "lda", "--method", "variational", "--batch-size", "8", "--restarts", "1", "--seed", "0"]) == 0
     assert "variational: approximate" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
+def test_one_start_finds_a_concentration(seed):
+    """The data's documents each keep to few topics, so it is well below 1."""
+    text = ppl.load("lda").to_pgm().replace("data alpha = 0.1", "param alpha: positive")
+    fit = ppl.parse(text).fit(ppl.library.sample_data("lda"), method="variational", restarts=1, seed=seed)
+    assert fit.converged and 0.05 < fit.params["alpha"] < 0.5

@@ -75,12 +75,9 @@ class SharedPart(MeanField):
     def __init__(self, spread: Spread, climb: Climb, seed: int | None, targets: Sequence[Quantity]) -> None:
         super().__init__(spread.whole, climb, seed)
         self._sides, self.local = spread.sides, spread.division.local
-        nodes = (each.variable for each in targets if each.variable in spread.sides.own.block_of)
-        self.gathered = {
-            node.name: spread.estimates(node)
-            for node in nodes
-            if node and not any(axis.is_ragged for axis in node.axes)
-        }
+        nodes = (each.variable for each in targets if each.variable and each.name in self.local)
+        found = {node.name: spread.estimates(node) for node in nodes if not any(axis.is_ragged for axis in node.axes)}
+        self.gathered = {name: parts for name, parts in found.items() if parts}
 
     def estimate(self, quantity: Quantity) -> Estimates:
         if self._sides.spans_plate(quantity.value.axes, quantity.value.term):

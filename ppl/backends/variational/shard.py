@@ -28,11 +28,12 @@ from ppl.results.marginal import Estimates
 Shared = dict[Hashable, Any]
 # A method of `Shard`, and then its arguments.
 Step = tuple[Any, ...]
+Names = tuple[str, ...]
 # What `Block.packed` gives, for each local block.
 Packed = list[list[Numbers]]
 
 
-def names_of(block: Block) -> tuple[str, ...]:
+def names_of(block: Block) -> Names:
     return tuple(node.name for node in block.nodes)
 
 
@@ -105,7 +106,7 @@ class Sides:
             for block in self.shared
             if not isinstance(block, Tokens)
         ]
-        return shared, list(map(names_of, self.own.blocks)), [sizes(array.axes) for array in field.pinned]
+        return shared, [sizes(array.axes) for array in field.pinned]
 
     def receive(self, shared: Mapping[Hashable, Any]) -> None:
         for key, value in shared.items():
@@ -126,6 +127,9 @@ class Outline(NamedTuple):
 
     form: Any
     size: tuple[int, int]
+    # For each local block: how many values its labels have, or 0. Shards with other gaps have other blocks.
+    widths: dict[Names, int]
+    tokens: list[Names]
     # Of each array that each local block packs.
     lengths: list[list[int]]
     ties: dict[Hashable, Any]
@@ -145,7 +149,9 @@ class Shard:
             block.start(self._state, rng)
         lengths = [[each.size for each in arrays] for arrays in sides.packed()]
         ties = {key: each.ties() for key, each in sides.predictors.items()}
-        return Outline(sides.form(), size_of(self._own), lengths, ties, any(map(sides.is_local, self._own.walls)))
+        widths = {names_of(block): block.width if isinstance(block, Labels) else 0 for block in self._own.blocks}
+        tokens, has_walls = list(map(names_of, sides.tokens)), any(map(sides.is_local, self._own.walls))
+        return Outline(sides.form(), size_of(self._own), widths, tokens, lengths, ties, has_walls)
 
     def follow(self, first: int, steps: Sequence[Step], query: Step) -> tuple[Any] | None:
         """The steps are numbered from `first`. None if it has missed some earlier ones."""
@@ -166,6 +172,7 @@ class Shard:
         if isinstance(base, int):
             self._state.is_warming = True
             start(self._own, np.random.default_rng(base), by_clusters=False)
+            sweep(self._own, self._own.continuous)
         else:
             self._sides.unpack(base)
         self._done = first
@@ -176,18 +183,23 @@ class Shard:
     def receive(self, shared: Shared) -> None:
         self._sides.receive(shared)
 
-    def update(self, block: int, is_warming: bool) -> None:
-        self._state.is_warming = is_warming
-        sweep(self._own, [self._own.blocks[block]])
+    def _named(self, names: Names) -> list[Block]:
+        """Several, if they are labels that were summed out."""
+        return [block for block in self._own.blocks if names_of(block) == names]
 
-    def start(self, block: int, is_warming: bool, seed: int) -> None:
+    def update(self, names: Names, is_warming: bool) -> None:
         self._state.is_warming = is_warming
-        self._own.blocks[block].start(self._state, np.random.default_rng(seed))
+        sweep(self._own, self._named(names))
 
-    def rename(self, block: int, order: Numbers) -> None:
-        labels = self._own.blocks[block]
-        assert isinstance(labels, Labels)
-        labels.rename(self._state, order)
+    def start(self, names: Names, is_warming: bool, seed: int) -> None:
+        self._state.is_warming = is_warming
+        for block in self._named(names):
+            block.start(self._state, np.random.default_rng(seed))
+
+    def rename(self, names: Names, order: Numbers) -> None:
+        for block in self._named(names):
+            if isinstance(block, Labels) and block.width == order.size:
+                block.rename(self._state, order)
 
     # Queries.
 

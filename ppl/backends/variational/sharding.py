@@ -18,7 +18,7 @@ from ppl.backends.variational.covariances import Pairs
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.frames import Slopes, State, Summand
 from ppl.backends.variational.normal import Normals
-from ppl.backends.variational.shard import Outline, Packed, Shard, Shared, Sides, Step, names_of
+from ppl.backends.variational.shard import Names, Outline, Packed, Shard, Shared, Sides, Step, names_of
 from ppl.backends.variational.sweeps import sweep
 from ppl.compiler.program import Variable
 from ppl.errors import Intractable
@@ -35,18 +35,18 @@ _TIED = "its data does not fall into independent shards"
 class _Away(Labels):
     """Stands for a block on the shards. Its updates wait in the journal until some sum is needed."""
 
-    def __init__(self, spread: Spread, number: int, block: Block) -> None:
-        self._spread, self._number, self.nodes, self.moments = spread, number, block.nodes, []
-        self.width = block.width if isinstance(block, Labels) else 0
+    def __init__(self, spread: Spread, names: Names, width: int) -> None:
+        self._spread, self._names, self.width, self.nodes, self.moments = spread, names, width, [], []
 
     def start(self, state: State, rng: np.random.Generator) -> None:
-        self._spread.tell(Shard.start, self._number, state.is_warming, int(rng.integers(1 << 62)))
+        self._spread.tell(Shard.start, self._names, state.is_warming, int(rng.integers(1 << 62)))
 
     def update(self, state: State, slopes: Slopes, rate: float = 1.0, only: Numbers | None = None) -> None:
-        self._spread.update(self._number)
+        self._spread.tell(Shard.update, self._names, state.is_warming)
+        self._spread.shorten_journal(after=self)
 
     def rename(self, state: State, order: Numbers) -> None:
-        self._spread.tell(Shard.rename, self._number, order)
+        self._spread.tell(Shard.rename, self._names, order)
 
     def entropy(self, state: State) -> float:
         return 0.0
@@ -86,7 +86,7 @@ class Spread(Field):
         self.sides = sides = Sides(whole, division.local)
         self._outlines: list[Outline] = self._shards.each(Shard.outline)
         if any(each.form != sides.form() for each in self._outlines):
-            cure = "give each the same columns and sizes, with gaps in the same nodes"
+            cure = "give each the same sizes and the same nodes outside the plate, and leave out any that is empty"
             raise Intractable("the shards need different kinds of update, so their sums cannot be added", help=cure)
         if not division.is_whole and any(each.has_walls for each in self._outlines):
             raise Intractable("a hard constraint inside the plate cannot be checked in partitions", help="drop it")
@@ -94,24 +94,32 @@ class Spread(Field):
         self.pairs = {key: Pairs([each.ties[key] for each in self._outlines]) for key in sides.predictors}
         self.keys = {array: key for key, array in sides.arrays.items()}
         self.keys |= {each.array: key for key, each in self.pairs.items()}
-        self._in_place_of = {block: self._stand_in(block) for block in whole.blocks}
-        self.blocks = list(self._in_place_of.values())
-        self.continuous = [self._in_place_of[block] for block in whole.continuous]
-        self.finite = [each for block in whole.finite if isinstance(each := self._in_place_of[block], Labels)]
+        self._in_place_of = {block: self._pooled(block) for block in sides.shared}
+        self._arrange()
         self.latents = [node for node in whole.latents if node.name not in division.local]
         self.constants = [each for each in whole.constants if not sides.is_local(each[0])]
         self.summands = [each for each in whole.summands if each not in sides.own.summands]
         self.link()
         self.summands.append(_Sum(self))
-        for block in (self._in_place_of[block] for block in sides.shared):
+        for block in self._in_place_of.values():
             self.readers[block] = self.completed(self.readers[block], block.moments)
         # The number of the journal's first step, and how many of its steps the shards have been sent.
         self._first, self._journal, self._sent = 0, list[Step](), 0
         self._is_checked = not division.is_whole
 
-    def _stand_in(self, block: Block) -> Block:
-        if block not in self.sides.shared:
-            return _Away(self, self.sides.own.blocks.index(block), block)
+    def _arrange(self) -> None:
+        """The blocks in the whole field's order, and then any that only other shards have."""
+        widths = {names: width for each in self._outlines for names, width in each.widths.items()}
+        away = {names: _Away(self, names, width) for names, width in widths.items()}
+        own = (self._in_place_of.get(block) or away.get(names_of(block)) for block in self.whole.blocks)
+        blocks = list(dict.fromkeys([*filter(None, own), *away.values()]))
+        self.finite = [block for block in blocks if isinstance(block, Labels) and block.width]
+        self.continuous = [block for block in blocks if block not in self.finite]
+        self.blocks = [*self.continuous, *self.finite]
+        self._last = next((block for block in reversed(self.blocks) if isinstance(block, _Away)), None)
+        self._tokens = list(dict.fromkeys(names for each in self._outlines for names in each.tokens))
+
+    def _pooled(self, block: Block) -> Block:
         if not isinstance(block, Normals):
             return block
         pairs, theirs = self.pairs[names_of(block)], self.sides.predictors[names_of(block)].sizes
@@ -147,6 +155,8 @@ class Spread(Field):
 
     def _cut(self) -> list[Packed]:
         found: list[Packed] = [[] for _ in self._outlines]
+        if any(len(each.lengths) != len(self.sides.own.blocks) for each in self._outlines):
+            raise Intractable("some shards have no gaps in a node, or nothing but gaps")
         for number, arrays in enumerate(self.sides.packed()):
             lengths = [each.lengths[number] for each in self._outlines]
             if {*map(len, lengths)} != {len(arrays)} or np.sum(lengths, 0).tolist() != [each.size for each in arrays]:
@@ -196,10 +206,8 @@ class Spread(Field):
         self._note_changes()
         self._journal.append(step)
 
-    def update(self, number: int) -> None:
-        self.tell(Shard.update, number, self.state.is_warming)
-        is_last = number == len(self.sides.own.blocks) - 1
-        if is_last and sum(step[0] is Shard.update for step in self._journal) >= _LONGEST_JOURNAL:
+    def shorten_journal(self, after: Block) -> None:
+        if after is self._last and sum(step[0] is Shard.update for step in self._journal) >= _LONGEST_JOURNAL:
             self._copy()
 
     def ask(self, *query: Any) -> list[Any]:
@@ -219,7 +227,7 @@ class Spread(Field):
     def _copy(self) -> None:
         """Tokens are not copied but worked out again, so nothing may have moved since their update."""
         self._note_changes()
-        updates = [(Shard.update, self.sides.own.blocks.index(block)) for block in self.sides.tokens]
+        updates = [(Shard.update, names) for names in self._tokens]
         if updates and [step[:2] for step in self._journal[-len(updates) :]] != updates:
             self._journal += [(*step, self.state.is_warming) for step in updates]
         self._rebase(self.ask(Shard.packed), is_there=True)
@@ -235,7 +243,9 @@ class Spread(Field):
             self._rebase(saved[1])
 
     def estimates(self, node: Variable) -> list[Estimates]:
-        return self.ask(Shard.estimate, node.name)
+        """Each shard's; or none, unless all have a factor for it."""
+        is_everywhere = all(any(node.name in names for names in each.widths) for each in self._outlines)
+        return self.ask(Shard.estimate, node.name) if is_everywhere else []
 
     def faults(self) -> list[str]:
         return [*super().faults(), *(fault for each in self.ask(Shard.faults) for fault in each)]
