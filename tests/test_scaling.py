@@ -150,6 +150,14 @@ def test_partitioned_files(executor, tmp_path):
     assert_same(found, model.fit({"y": Y, **START}))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("job", ["series", "field"])
+def test_partitioned_series_and_fields(executor, job):
+    model, data = ppl.parse(JOBS[job][0]), JOBS[job][1]()
+    parts = [{name: each[rows] for name, each in data.items()} for rows in (slice(2), slice(2, None))]
+    assert_same(model.fit(ppl.partitions(parts), executor=executor), model.fit(data), 1e-4)
+
+
 def test_a_partition_may_show_what_the_first_does_not(executor):
     parts = [{"a": ["u", "u"], "b": ["u", "u"]}, {"a": ["v", "u"], "b": ["v", "v"]}]
     model, whole = ppl.parse(NETWORK), {name: parts[0][name] + parts[1][name] for name in "ab"}

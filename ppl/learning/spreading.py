@@ -83,10 +83,8 @@ class Spreading:
         assert call.workers
         self._workers: Workers = call.workers
         self._sent, self._weights = Sent.of(compilations, call), weights
-        job, self._is_variational = (
-            job_of(compilations, replace(call, workers=None), weights),
-            call.method == "variational",
-        )
+        self._is_variational = call.method == "variational"
+        job = job_of(compilations, replace(call, workers=None), weights)
         self._local = _local_nodes(job, not self._partitions) if self._is_variational else frozenset()
         self.job = replace(job, local=self._local) if self._partitions else job
         self.estimator = estimator_for(self.job)

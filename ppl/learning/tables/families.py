@@ -73,7 +73,13 @@ def blank_families(statements: tuple[tree.Statement, ...], program: Program) -> 
 
 def written_families(statements: tuple[tree.Statement, ...], program: Program) -> list[Family]:
     """Those of the nodes whose distribution only looks numbers up. A `let` that picks the row stays a parent."""
-    variables, found = program.variables, []
+    if "written families" not in program.memo:
+        program.memo["written families"] = list(_written(statements, program))
+    return list(program.memo["written families"])
+
+
+def _written(statements: tuple[tree.Statement, ...], program: Program) -> Iterator[Family]:
+    variables = program.variables
     for name, law in _laws(statements):
         node = variables[name]
         if table := (factor := program.factor_of[node.stored]).table:
@@ -84,8 +90,7 @@ def written_families(statements: tuple[tree.Statement, ...], program: Program) -
             axes = tuple(Axis.along(each.domain) for each in (*parents, node) if each.domain)
             param = Variable(f"{name} table", "param", Tensor(axes, ZERO), law.span, support="simplex")
             subjects = tuple(tree.Name(parent.name, span=law.span) for parent in parents)
-            found.append(Family(node, factor, param, subjects, tuple(parents)))
-    return found
+            yield Family(node, factor, param, subjects, tuple(parents))
 
 
 def _scope(graph: FactorGraph, family: Family) -> list[int] | None:
