@@ -53,7 +53,7 @@ def compare_marginals(posterior, program, truth, only=None):
             chances = dict(zip(marginal.states, marginal.probs))
             found, spread = [chances.get(label, 0) for label in domain.labels], np.sqrt(abs(expected * (1 - expected)))
         else:
-            found, spread = [marginal.mean, marginal.sd], expected[1] * np.array([1, 2])
+            found, expected, spread = [marginal.mean, marginal.sd], expected[:2], expected[1:]
         # A run that passed its checks has at least 400 effective draws.
         draws = np.inf if marginal.exact else np.clip(np.nan_to_num(marginal.ess_bulk), 400, 3000)
         error = 1 / draws + 1 / truth.draws

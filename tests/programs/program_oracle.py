@@ -15,7 +15,7 @@ from scipy import special, stats
 @dataclass
 class Truth:
     log_evidence: float
-    # For each of `Program.asked`: its chances by position, or its mean and sd.
+    # For each of `Program.asked`: its chances by position, or its mean, its sd, and the sd's error from one draw.
     answers: list
     # How far the oracle itself may be out.
     margin: float = 1e-7
@@ -104,7 +104,10 @@ def _enumerate(writer):
             value, variance = (world[key], 0) if key in world else _gap(world, *key)
             value = np.nan_to_num(np.arctan(value)) if writer.is_sampled else value
             mean = (weights * value).sum()
-            answers.append(np.array([mean, np.sqrt((weights * ((value - mean) ** 2 + variance)).sum())]))
+            sd = np.sqrt((weights * ((value - mean) ** 2 + variance)).sum())
+            # A rare far mode makes an sd much harder to estimate.
+            error = np.sqrt((weights * (value - mean) ** 4).sum()) / sd if sd > 0 else 0
+            answers.append(np.array([mean, sd, max(2 * sd, error)]))
     truth = Truth(float(total), answers, 1e-4 if writer.parameters else 1e-7)
     if levels:
         truth.draws = 1 / (weights.reshape(len(weights), -1).sum(axis=1) ** 2).sum()
@@ -140,5 +143,6 @@ def _condition(writer):
     unexplained, answers = np.eye(len(noisy)) - gain @ root, []
     for _, key, _ in writer.program.asked:
         slopes = world[key][1:] - world[key][0]
-        answers.append(np.array([world[key][0] + slopes @ gain @ surprise, np.linalg.norm(slopes @ unexplained)]))
+        sd = np.linalg.norm(slopes @ unexplained)
+        answers.append(np.array([world[key][0] + slopes @ gain @ surprise, sd, 2 * sd]))
     return Truth(float(stats.multivariate_normal(cov=root @ root.T).logpdf(surprise)) if seen else 0.0, answers)
