@@ -71,8 +71,8 @@ _CURES = {
     " method with a higher `max_memory`, or raise `max_sweeps`",
     "apart": "the run is too short, or the chains are in different modes: if labels can swap, declare the means"
     " `ordered`; else centre the predictors or tighten the priors",
-    "divergent": 'the density has a wall or a narrow neck: give bounded nodes their type, try `method="gibbs"`, or'
-    " tighten the prior of a scale",
+    "divergent": "the density has a wall or a narrow neck: give bounded nodes their type, tighten the prior of a"
+    ' scale, or unless a matrix is at fault, try `method="gibbs"`',
     "slow": "raise `max_sweeps` or `draws`, or reduce the correlation between unknowns, as by centring predictors",
     "unsettled": "raise `max_sweeps`, or with `draws`, `warmup`",
     "restless": "raise `damping` or `max_iter`, or use an exact method",
