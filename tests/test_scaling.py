@@ -74,6 +74,8 @@ def client():
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     local["scheduler_kwargs"]["dashboard"] = False
     with (
+        # The cluster would otherwise give up for good a worker that is found dead twice in a while.
+        pytest.importorskip("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as cluster,
         distributed.Client(cluster, set_as_default=False) as found,
     ):
@@ -182,13 +184,13 @@ def kill_one(client):
 
 @pytest.mark.slow
 def test_a_fit_survives_a_lost_worker(client):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     model, data = ppl.parse(MIXTURE), {"y": Y, **START}
     calm = model.fit(data, executor=client)
     calls, token = interrupting("fitting", 3, lambda: kill_one(client))
     found = model.fit(data, executor=client)
     progress.listener.reset(token)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert len(calls) > 3 and found.trace.tolist() == calm.trace.tolist()
     assert not any(client.run(lambda: len(__import__("ppl.workers").workers._kept)).values())
 
@@ -239,12 +241,12 @@ def test_a_sampled_query_equals_local(executor):
 
 @pytest.mark.slow
 def test_chains_survive_a_lost_worker(client):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     model, options = ppl.parse(SCHOOLS), {"method": "nuts", "seed": 2, "draws": 300}
     calls, token = interrupting("sampling", 3, lambda: kill_one(client))
     found = model.infer({"y": Y[:8]}, executor=client, **options)
     progress.listener.reset(token)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert len(calls) > 3
     np.testing.assert_array_equal(found["u"].draws, model.infer({"y": Y[:8]}, **options)["u"].draws)
 
@@ -341,14 +343,14 @@ def test_topics_of_partitioned_texts(executor, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("turn", [2, 25])
 def test_variational_survives_a_lost_worker(client, turn):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     model, options = ppl.parse(TOPICS), {"executor": client, "restarts": 1, "targets": "theta", **VARIATIONAL}
     parts = ppl.partitions([{"w": part} for part in np.split(WORDS, 3)])
     calm = model.infer(parts, **options)
     calls, token = interrupting("warming up", turn, lambda: kill_one(client))
     found = model.infer(parts, **options)
     progress.listener.reset(token)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert len(calls) > turn and found.trace == calm.trace
     assert_same_means(found, calm, ["theta"], 0)
 
