@@ -16,6 +16,7 @@ with without_collection():
     from ppl.results.posterior import Posterior
     from ppl.results.predictions import Predictions
     from ppl.storage.files import reopen
+    from ppl.version import __version__
 
     count_as_old()
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from ppl.discovery import LearnedModel, chi_square_test, fisher_z_test, g_test, learn_structure, structural_distance
     from ppl.pictures.plotting import plot
 
-__version__ = "0.3.0"
 __all__ = [
     "Assignment",
     "DataError",
@@ -39,6 +39,7 @@ __all__ = [
     "NotConverged",
     "Posterior",
     "Predictions",
+    "__version__",
     "chi_square_test",
     "fisher_z_test",
     "g_test",

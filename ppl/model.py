@@ -20,6 +20,7 @@ from ppl.ir import tree
 from ppl.questions import queries, simulation
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.explanation import Explanation, explain
+from ppl.questions.remote import question_for
 from ppl.results.assignment import Assignment
 from ppl.results.posterior import Posterior
 from ppl.results.predictions import Predictions
@@ -107,7 +108,7 @@ class Model:
     ) -> Posterior:
         """The posterior given `data`, interventions and soft evidence."""
         shared = {"do": do, "likelihood": likelihood, "method": method, "seed": seed, "threads": threads}
-        question = Question(self.compilations, Call.of(data, shared | options, takes_executor=True))
+        question = question_for(self.compilations, Call.of(data, shared | options, takes_executor=True))
         return question.infer(question.targets(targets))
 
     @within_limits

@@ -295,7 +295,7 @@ def connected(address: str | None) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise Error("`--scheduler` needs Dask", help="install the extra: pip install 'ppl-pgm[dask]'") from None
+        raise Error("`--scheduler` needs Dask", help="install the extra: pip install '.[dask]', in a clone") from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

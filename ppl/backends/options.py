@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from ppl.arguments import whole
 from ppl.errors import ModelError
 
 
 def whole_number(options: Mapping[str, Any], name: str, least: int = 1) -> int | None:
-    value = options.get(name)
-    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least):
-        raise ModelError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
-    return None if value is None else int(value)
+    return None if options.get(name) is None else whole(name, options[name], least)
 
 
 def fraction(options: Mapping[str, Any], name: str, default: float) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from ppl.compiler.program import Variable
 from ppl.data.cells import as_label, distinct_labels, is_gap
 from ppl.data.entries import Entry, Level, as_cells, compound_cells, is_nested, wrong_rank
 from ppl.data.ordering import ascending, ordered_at_once
-from ppl.data.sources import Supplied
 from ppl.errors import DataError, Intractable, Span
 from ppl.ir.arrays import Fact, Members
 from ppl.ir.labels import show_label
 from ppl.ir.operations import LARGEST_INTEGER, Numbers
+
+if TYPE_CHECKING:
+    from ppl.data.sources import Supplied
 
 _WIDEST_CODES = 1 << 27
 

@@ -16,7 +16,7 @@ from ppl.ir.labels import show_number
 from ppl.learning.protocol import Estimator, Job, Run
 from ppl.learning.writing import with_values
 from ppl.results.arranging import arrange, element_names
-from ppl.results.summary import Table, show_table
+from ppl.results.tables import Table, show_table
 
 _MOST_ROWS = 60
 

@@ -17,7 +17,7 @@ from ppl.ir.operations import Numbers
 from ppl.markov.kernels import links as k
 from ppl.markov.links import Links, links_of
 from ppl.networks.structure import starts_of
-from ppl.results.summary import more_rows, show_table
+from ppl.results.tables import more_rows, show_table
 
 # Python follows this many links sooner than a kernel is loaded.
 _FEW_LINKS, _MOST_PAGES, _SHOWN, _RUN = 200, (1 << 31) - 1, 10, 4096

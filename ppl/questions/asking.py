@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from ppl.arguments import listed
+from ppl.arguments import listed, whole
 from ppl.backends.protocol import Division, Maximum, Plan, Request
 from ppl.backends.registry import Choice, choose
 from ppl.compiler.compile import Compiler
@@ -31,9 +29,6 @@ from ppl.questions.scope import Compiled, Scope
 from ppl.results.assignment import Assignment
 from ppl.results.posterior import Answer, Posterior, Quantity
 from ppl.workers import Workers, workers_of
-
-if TYPE_CHECKING:
-    from ppl.questions.partitioning import Partitioned
 
 _FAULTS_SHOWN = 6
 # Of the exact methods.
@@ -81,9 +76,8 @@ class Call:
 
     def __post_init__(self) -> None:
         for name, least in (("seed", 0), ("threads", 1)):
-            value = getattr(self, name)
-            if value is not None and (type(value) is bool or not isinstance(value, int | np.integer) or value < least):
-                raise ModelError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
+            if (value := getattr(self, name)) is not None:
+                whole(name, value, least)
         for name in ("do", "likelihood"):
             if not isinstance(getattr(self, name), Mapping | None):
                 raise ModelError(f"`{name}` must be a dict from names to values")
@@ -115,8 +109,6 @@ class Call:
 class Question:
     # The one that it was made for, if any.
     query: tree.Query | None = None
-    # If the data is in partitions, of which `call` and `graph` then have the first.
-    partitions: Partitioned | None = None
 
     def __init__(
         self,
@@ -127,10 +119,9 @@ class Question:
     ) -> None:
         """The nodes that are `awaited` will be observed later, so `observe` does not require them now."""
         if has_partitions(call.data):
-            from ppl.questions.remote_shards import partitioned
-
-            self.partitions = partitioned(compilations, call)
-            call = self.partitions.call
+            raise ModelError(
+                'only `fit` and `method="variational"` take partitions', help="name it, or give the data whole"
+            )
         do, likelihood, variables = call.do or {}, call.likelihood or {}, compilations.plain.program.variables
         forced = [key if key in variables else compilations.plain.elements("do", str(key))[0].name for key in do]
         if call.conditions:
@@ -234,27 +225,19 @@ class Question:
                 raise
         if not isinstance(answer, Answer):
             raise _wrong_result(method, answer, "Answer")
-        may_ask_again = answer.exact and self.call.method == "auto" and method != _MOST_GENERAL
-        may_ask_again &= not self.call.options.get("filtered")
-        posterior = Posterior(
-            answer, answer.method or method, self.resolve, targets, self._ask_again if may_ask_again else None
-        )
-        if self.partitions:
-            from ppl.questions.remote_shards import OverPartitions
-
-            posterior = OverPartitions(answer, self, targets)
+        posterior = self._posterior(answer, method, targets)
         if answer.faults and not ("draws" in self.call.options or "max_iter" in self.call.options):
             raise not_converged(posterior)
         return posterior
 
     def _planned(self, targets: list[Quantity] | None) -> AbstractContextManager[tuple[str, Plan]]:
-        if not (workers := self.call.workers):
-            return nullcontext(self.choice(targets).plan())
-        if self.call.method == "variational":
-            from ppl.questions.remote_shards import plan_on
-        else:
-            from ppl.questions.remote_chains import plan_on
-        return plan_on(workers, self, targets)
+        assert not self.call.workers, "`question_for` makes the question that uses them"
+        return nullcontext(self.choice(targets).plan())
+
+    def _posterior(self, answer: Answer, method: str, targets: list[Quantity] | None) -> Posterior:
+        may_ask_again = answer.exact and self.call.method == "auto" and method != _MOST_GENERAL
+        ask_again = self._ask_again if may_ask_again and not self.call.options.get("filtered") else None
+        return Posterior(answer, answer.method or method, self.resolve, targets, ask_again)
 
     def _ask_again(self, quantity: Quantity) -> Answer | None:
         options = {name: value for name, value in self.call.options.items() if name == "max_memory"}

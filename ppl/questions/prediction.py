@@ -27,6 +27,7 @@ from ppl.ir.terms import ZERO, const
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.questions.batches import in_one_batch
 from ppl.questions.plating import plated_cases, refuse_hidden_roots
+from ppl.questions.remote import question_for
 from ppl.questions.sending import Sent, joined, with_files_read
 from ppl.results.marginal import Estimates, Marginal
 from ppl.results.posterior import Posterior
@@ -174,7 +175,7 @@ class _Prediction:
             }
             lets = [(name, parse_event(f"`{text}`" if text in variables else text)) for text, name in names.items()]
             if plated := plated_cases(self.compilations, cases, replace(call, workers=workers), lets):
-                question = Question(*plated, awaited=self.names)
+                question = question_for(*plated, awaited=self.names)
                 posterior = question.infer(question.targets([names.get(text, text) for text in self.targets]))
                 marginals = {text: posterior[names.get(text, text)] for text in self.targets}
                 for text, marginal in marginals.items():

@@ -10,9 +10,9 @@ from functools import partial
 from ppl.backends.mcmc.remote import Bench, Sweeper
 from ppl.backends.protocol import Plan
 from ppl.errors import ModelError
-from ppl.questions import queries
 from ppl.questions.asking import Question
 from ppl.questions.sending import Sent, with_files_read
+from ppl.questions.wanted import wanted_by
 from ppl.results.posterior import Quantity
 from ppl.syntax.parser import parse_query
 from ppl.syntax.printer import print_query
@@ -25,8 +25,9 @@ _WITH_CHAINS = ("gibbs", "nuts", "mh")
 
 def _bench(sent: Sent, asked: Asked, calls: int) -> Bench:
     if isinstance(asked, str):
-        question, quantity, _ = queries.prepare(sent.compiled(), parse_query(asked), sent.call)
-        targets: list[Quantity] | None = [quantity]
+        query = parse_query(asked)
+        question = Question(sent.compiled(), replace(sent.call, conditions=query.conditions))
+        targets: list[Quantity] | None = [wanted_by(query, question)[0]]
     else:
         question = Question(sent.compiled(), sent.call)
         targets = question.targets(asked)

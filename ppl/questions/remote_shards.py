@@ -47,10 +47,6 @@ def shared_domains(compilations: Compilations, call: Call) -> Mapping[str, OpenD
 
 
 def partitioned(compilations: Compilations, call: Call) -> Partitioned:
-    if call.method != "variational":
-        raise ModelError(
-            'only `fit` and `method="variational"` take partitions', help="name it, or give the data whole"
-        )
     if call.do or call.likelihood or call.conditions:
         raise ModelError("partitions cannot be given with `do`, `likelihood` or a query's conditions")
     return Partitioned(compilations, call, shared_domains)
@@ -62,8 +58,10 @@ def _shard(sent: Sent, local: frozenset[str]) -> Shard:
 
 
 @contextmanager
-def plan_on(workers: Workers, question: Question, targets: list[Quantity] | None) -> Iterator[tuple[str, Plan]]:
-    store, partitions = question.graph.store, question.partitions
+def plan_on(
+    workers: Workers, question: Question, partitions: Partitioned | None, targets: list[Quantity] | None
+) -> Iterator[tuple[str, Plan]]:
+    store = question.graph.store
     parts: Sequence[Any] = partitions.parts if partitions else along_plate(store, question.call, workers.count)
     sent, local = Sent.of(question.compilations, question.call), local_nodes(store, not partitions)
     with closing(Shards(workers, [partial(_shard, sent.with_data(part), local) for part in parts])) as shards:

@@ -19,7 +19,8 @@ from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 from ppl.results.arranging import arrange, as_written, element_names
 from ppl.results.posterior import Quantity, Resolver
-from ppl.results.summary import MOST_ROWS, Table, more_rows, rows_shown, show_table
+from ppl.results.summary import MOST_ROWS
+from ppl.results.tables import Table, more_rows, rows_shown, show_table
 
 
 class Assignment(Mapping[str, Any]):

@@ -15,7 +15,7 @@ from ppl.ir.arrays import Axis
 from ppl.ir.labels import show_literal
 from ppl.ir.operations import Numbers
 from ppl.results.arranging import as_written, element_names, label_array, labels_of
-from ppl.results.summary import Figures, checks, has_states, selected, statistics
+from ppl.results.figures import Figures, checks, has_states, selected, statistics
 
 if TYPE_CHECKING:
     from ppl.results.assignment import Assignment

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from ppl.errors import visible
-from ppl.results.summary import Table
+from ppl.results.tables import Table
 
 # These classes keep a notebook from reading text between dollar signs as mathematics.
 _PLAIN = "tex2jax_ignore mathjax_ignore"

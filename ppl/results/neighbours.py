@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from ppl.ir.arrays import Axis, Domain
 from ppl.ir.formulas import maximum
 from ppl.ir.terms import ZERO, cast, substitute
 from ppl.results.arranging import arrange
-from ppl.results.exact import ExactAnswer
-from ppl.results.posterior import Posterior, Quantity
+
+if TYPE_CHECKING:
+    from ppl.results.posterior import Posterior, Quantity
 
 
 def pairwise(posterior: Posterior, quantity: Quantity) -> Any:
@@ -24,14 +25,14 @@ def pairwise(posterior: Posterior, quantity: Quantity) -> Any:
     *outer, last = node.axes
     axes, (low, high) = (*outer, Axis(last.over, Domain(maximum(last.size - 1, 0), ZERO))), store.limits(node.stored)
     size = int(high - low) + 1
-    if isinstance(answer, ExactAnswer) and graph.unknown(node.stored).all():
+    # Only an exact answer has these.
+    if (joints := getattr(answer, "joints", None)) and graph.unknown(node.stored).all():
         firsts = graph.offsets[node.stored] + store.instances(axes).full(node.stored.address)
-        found = answer.joints(np.column_stack([firsts, firsts + 1]), (size, size)) if firsts.size else np.zeros(0)
+        found = joints(np.column_stack([firsts, firsts + 1]), (size, size)) if firsts.size else np.zeros(0)
     else:
         now = cast(node.stored.element, "int") - int(low)
-        both = Quantity(
-            f"pairs of {quantity.name}", Tensor(axes, now * size + substitute(now, {last.over: last.over + 1}))
-        )
+        pairs = Tensor(axes, now * size + substitute(now, {last.over: last.over + 1}))
+        both = quantity._replace(name=f"pairs of {quantity.name}", value=pairs, variable=None)
         probs, cases = posterior.marginal(both).table
         is_case = (cases >= 0) & (cases < size * size)
         found = np.zeros((len(probs), size * size))

@@ -16,7 +16,7 @@ from ppl.ir.operations import Numbers
 from ppl.results.arranging import arrange, as_written
 from ppl.results.marginal import Marginal
 from ppl.results.posterior import Posterior
-from ppl.results.summary import Table
+from ppl.results.tables import Table
 
 if TYPE_CHECKING:
     from ppl.data.cases import Cases

@@ -30,7 +30,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         cure = "use .ppl to reopen it whole, or .json, .csv, .txt or .nc"
         raise Error(f"cannot save a result as {file.name}", help=cure)
     if suffix == WHOLE:
-        from ppl.storage.archive import write_archive
+        from ppl.data.archive import write_archive
         from ppl.storage.results import document_of
 
         write_archive(file, document_of(result))
@@ -57,7 +57,7 @@ def _write_netcdf(path: Path, posterior: Any) -> None:
 @within_limits
 def reopen(path: str | os.PathLike[str]) -> Any:
     """What was saved in a `.ppl` file, or in a `.topics` one."""
-    from ppl.storage.archive import read_archive
+    from ppl.data.archive import read_archive
     from ppl.storage.results import result_from
 
     if extension(file := as_path(path, "reopen")) == ".topics":

@@ -15,10 +15,12 @@ from ppl.ir.operations import Numbers
 from ppl.questions.queries import Reply
 from ppl.results.arranging import as_written, element_names
 from ppl.results.assignment import Assignment
+from ppl.results.figures import Figures
 from ppl.results.marginal import Joint, Marginal
 from ppl.results.posterior import Posterior
 from ppl.results.predictions import Predictions
-from ppl.results.summary import Figures, footer, show_chance, show_joint
+from ppl.results.summary import footer, show_joint
+from ppl.results.tables import show_chance
 from ppl.storage.rendering import Columns, Result, Row, as_csv, height, records
 
 if TYPE_CHECKING:

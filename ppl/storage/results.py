@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
-import ppl
 from ppl.compiler.program import Variable
 from ppl.data.derived import derive_fixed
 from ppl.data.sources import Supplied
@@ -29,6 +28,7 @@ from ppl.storage.evidence import Document, call_document, call_from, data_docume
 from ppl.storage.predictions import predictions_document, predictions_from
 from ppl.syntax.parser import parse_query
 from ppl.syntax.printer import print_model
+from ppl.version import __version__
 
 Result = Posterior | Assignment | Predictions | Fit | Mapping[str, queries.Reply]
 
@@ -46,7 +46,7 @@ def document_of(result: Result) -> Document:
     else:
         kind, body = "replies", _replies_document(result)
     text = print_model(compilations_of(result).statements)
-    return {"written_by": ppl.__version__, "kind": kind, "model": text, **body}
+    return {"written_by": __version__, "kind": kind, "model": text, **body}
 
 
 def compilations_of(result: Result) -> Compilations:

@@ -14,7 +14,7 @@ from ppl.data.entries import is_nested
 from ppl.errors import visible
 from ppl.ir.evaluate import row_numbers
 from ppl.ir.operations import Numbers
-from ppl.results.summary import show_table
+from ppl.results.tables import show_table
 from ppl.storage.rendering import Columns, Row, records
 from ppl.topics import Corpus, Score, Topics, Trends
 from ppl.topics.result import Neighbour

@@ -6,8 +6,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from ppl.arguments import whole
 from ppl.data.corpora.binding import as_data, members_data, roles_for
-from ppl.data.corpora.corpus import Corpus, whole
+from ppl.data.corpora.corpus import Corpus
 from ppl.data.corpora.reading import read
 from ppl.data.sources import Overrides
 from ppl.errors import ModelError, within_limits

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ppl.arguments import whole
 from ppl.data.cells import as_label, folded
-from ppl.data.corpora.corpus import Corpus, generator, whole
+from ppl.data.corpora.corpus import Corpus, generator
 from ppl.data.corpora.reading import corpus_of
 from ppl.errors import DataError, counted, visible, within_limits
 from ppl.ir.evaluate import ranks_within, row_numbers
@@ -21,8 +22,10 @@ from ppl.ir.labels import show_literal
 from ppl.ir.operations import Numbers
 from ppl.model import Model
 from ppl.results.posterior import Posterior
-from ppl.results.summary import footer, show_table
+from ppl.results.summary import footer
+from ppl.results.tables import show_table
 from ppl.topics.lessons import Lessons, run_again
+from ppl.topics.storage import read, save
 from ppl.topics.tables import Tables
 from ppl.topics.trends import MOST_PANELS, Trends, trends_of
 
@@ -206,8 +209,6 @@ class Topics:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """All but `posterior`, for `ppl.topics.load`. The name ends in `.topics`."""
-        from ppl.topics.storage import save
-
         return save(self, path)
 
     def show(self, n: int = 8) -> str:
@@ -221,3 +222,9 @@ class Topics:
 
     def __repr__(self) -> str:
         return self.show()
+
+
+@within_limits
+def load(path: str | os.PathLike[str]) -> Topics:
+    """What `Topics.save` wrote."""
+    return read(path, Topics)

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from ppl.data.corpora.words import Tokeniser
 from ppl.data.entries import is_nested
 from ppl.data.files import extension, read_bytes
 from ppl.data.limits import check_arrays
-from ppl.errors import DataError, Error, within_limits
+from ppl.errors import DataError, Error
 from ppl.model import parse
 from ppl.saving import write_whole
 from ppl.topics.lessons import Lessons
-from ppl.topics.result import Topics
 from ppl.topics.tables import Tables
+
+if TYPE_CHECKING:
+    from ppl.topics.result import Topics
 
 SUFFIX, _VERSION = ".topics", 1
 
@@ -75,9 +77,7 @@ def save(topics: Topics, path: str | os.PathLike[str]) -> Path:
     return target
 
 
-@within_limits
-def load(path: str | os.PathLike[str]) -> Topics:
-    """What `Topics.save` wrote."""
+def read(path: str | os.PathLike[str], kind: type[Topics]) -> Topics:
     stream = io.BytesIO(read_bytes(checked_path(path)))
     try:
         check_arrays(stream, Path(path))
@@ -85,14 +85,14 @@ def load(path: str | os.PathLike[str]) -> Topics:
         about = json.loads(arrays["about"].tobytes())
         if about["version"] != _VERSION:
             raise DataError(f"{path} is in version {about['version']} of the format", help="upgrade ppl")
-        return _rebuilt(about, arrays, str(path))
+        return _rebuilt(kind, about, arrays, str(path))
     except (Error, MemoryError):
         raise
     except Exception:
         raise DataError(f"{path} is damaged, or was not written by `Topics.save`") from None
 
 
-def _rebuilt(about: dict[str, Any], arrays: dict[str, Any], name: str) -> Topics:
+def _rebuilt(kind: type[Topics], about: dict[str, Any], arrays: dict[str, Any], name: str) -> Topics:
     stop_words, lower, min_length = about["tokeniser"]
     columns = {header: objects(cells) for header, cells in about["columns"].items()}
     tokeniser = Tokeniser(frozenset(stop_words), lower, min_length)
@@ -103,4 +103,4 @@ def _rebuilt(about: dict[str, Any], arrays: dict[str, Any], name: str) -> Topics
     if (*tables.shares.shape, tables.chances.shape[1]) != (len(corpus), len(about["labels"]), len(corpus.vocabulary)):
         raise ValueError
     model, rest = parse(about["model"], name), {field: arrays.get(field) for field in ("stability", "unknown")}
-    return Topics(model, corpus, lessons, tables, about["labels"], about["notes"], about["converged"], **rest)
+    return kind(model, corpus, lessons, tables, about["labels"], about["notes"], about["converged"], **rest)

@@ -14,7 +14,7 @@ from ppl.data.entries import is_nested
 from ppl.data.ordering import ascending
 from ppl.errors import DataError, counted, listing
 from ppl.ir.operations import Numbers
-from ppl.results.summary import show_table
+from ppl.results.tables import show_table
 
 if TYPE_CHECKING:
     from ppl.pictures.chart import Chart

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -19,15 +18,17 @@ import numpy as np
 from ppl import progress
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Request
+from ppl.data.archive import read_archive, write_archive
 from ppl.errors import DataError, Error, ModelError
 from ppl.factors.graph import FactorGraph
 from ppl.ir.arrays import Array, Defined, MatrixFunction
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import Term
+from ppl.version import __version__
 
 # Seconds between saves, unless saving would then take over this share of the time.
 PERIOD, _MOST_SHARE = 30.0, 0.05
-_ARCHIVE, _KIND = "ppl.storage.archive", "checkpoint"
+_KIND = "checkpoint"
 _AFRESH = "delete it to start afresh, or name another file"
 
 
@@ -41,7 +42,7 @@ class Checkpoint:
         targets = None if request.targets is None else [target.name for target in request.targets]
         model, data = _digests(graph, [target.value.term for target in request.targets or ()])
         self._identity = {
-            "version of ppl": import_module("ppl").__version__,
+            "version of ppl": __version__,
             "choice of targets": targets,
             "model or data": model,
             "data set": data,
@@ -67,7 +68,7 @@ class Checkpoint:
 
     def _read(self) -> dict[str, Any]:
         with self.reading():
-            found = import_module(_ARCHIVE).read_archive(self.path)
+            found = read_archive(self.path)
             if found["kind"] != _KIND:
                 raise ValueError(found["kind"])
             for what, value in self._identity.items():
@@ -91,7 +92,7 @@ class Checkpoint:
         """A file that can never be written is refused at once. Later, a full disk is no reason to lose the run."""
         began, document = time.monotonic(), {"kind": _KIND, "identity": self._identity, "seed": self.seed}
         try:
-            import_module(_ARCHIVE).write_archive(self.path, document | {"stages": self._stages | {self._stage: state}})
+            write_archive(self.path, document | {"stages": self._stages | {self._stage: state}})
         except Error as error:
             if not self._is_written:
                 raise

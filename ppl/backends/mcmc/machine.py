@@ -194,3 +194,12 @@ class Chain:
         return Batch(
             store, 1, {array: self.state[offsets[array] :][: store.count(array.axes), None].copy() for array in nodes}
         )
+
+
+def sweep_chain(
+    chain: Chain, steps: Numbers, sweeps: int, thin: int, is_random: bool, kept: Numbers, out: Numbers
+) -> None:
+    """In this process. `out` has shape (rows, draws)."""
+    closing, (rows, columns) = chain.sampler.closing, (stride // 8 for stride in out.strides)
+    count, address = len(chain.sampler.steps) - closing, out.ctypes.data
+    frame.sweep(steps, count, closing, chain.record, sweeps, thin, is_random, kept, kept.size, address, rows, columns)

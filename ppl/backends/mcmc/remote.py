@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ppl.backends.mcmc.kernels import frame
-from ppl.backends.mcmc.machine import Chain, Sampler
+from ppl.backends.mcmc.machine import Chain, Sampler, sweep_chain
 from ppl.errors import Intractable
 from ppl.ir.operations import Numbers
 
@@ -48,15 +47,6 @@ def _form(sampler: Sampler) -> Any:
 
 def _phases(sampler: Sampler) -> list[Numbers]:
     return [sampler.code.record, *sampler.settling]
-
-
-def sweep_chain(
-    chain: Chain, steps: Numbers, sweeps: int, thin: int, is_random: bool, kept: Numbers, out: Numbers
-) -> None:
-    """In this process. `out` has shape (rows, draws)."""
-    closing, (rows, columns) = chain.sampler.closing, (stride // 8 for stride in out.strides)
-    count, address = len(chain.sampler.steps) - closing, out.ctypes.data
-    frame.sweep(steps, count, closing, chain.record, sweeps, thin, is_random, kept, kept.size, address, rows, columns)
 
 
 class Sweeper:

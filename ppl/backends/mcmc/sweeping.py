@@ -16,9 +16,8 @@ import numpy as np
 from ppl import progress
 from ppl.backends.mcmc.checkpoints import Checkpoint, plain_state, restore_plain
 from ppl.backends.mcmc.kernels import frame, walks
-from ppl.backends.mcmc.machine import Chain, Sampler
+from ppl.backends.mcmc.machine import Chain, Sampler, sweep_chain
 from ppl.backends.mcmc.recording import Recorder
-from ppl.backends.mcmc.remote import sweep_chain
 from ppl.backends.mcmc.settings import Settings
 from ppl.backends.protocol import Request
 from ppl.errors import NotConverged

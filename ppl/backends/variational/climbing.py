@@ -17,9 +17,8 @@ from ppl.backends.variational.families import Simplexes
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.minibatches import Minibatches
 from ppl.backends.variational.normal import Normals
-from ppl.backends.variational.starts import put_in_order, start
+from ppl.backends.variational.starts import put_in_order, size_of, start
 from ppl.backends.variational.sweeps import sweep
-from ppl.backends.variational.tokens import Tokens
 from ppl.errors import DataError, ImpossibleEvidence, Intractable, ModelError, NotConverged, counted
 
 if TYPE_CHECKING:
@@ -62,14 +61,6 @@ def has_settled(trace: list[float], allowance: float) -> bool:
     """Twice running, since a slow climb can hide behind the end of a quick one. A long one may also pause."""
     is_calm = len(trace) <= _TRIAL_SWEEPS or trace[-1] - trace[-1 - _WINDOW] <= _WINDOW * allowance
     return is_calm and gain_left(trace) <= allowance and gain_left(trace[:-1]) <= 10 * allowance
-
-
-def size_of(field: Field) -> tuple[int, int]:
-    """How many unknowns have a factor of their own, and how many chances the tokens have."""
-    tokens = [block for block in field.blocks if isinstance(block, Tokens)]
-    nodes = [*field.pinned, *(node.stored for block in field.blocks if block not in tokens for node in block.nodes)]
-    count = sum(int(field.graph.unknown(node).sum()) for node in nodes if node in field.graph.offsets)
-    return count, sum(block.repeats.size * block.width for block in tokens)
 
 
 class Climber:

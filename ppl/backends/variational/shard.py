@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.backends.variational.blocks import Block, Improper, Labels
-from ppl.backends.variational.climbing import size_of
 from ppl.backends.variational.covariances import Predictors
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.frames import Summand
 from ppl.backends.variational.normal import Normals
-from ppl.backends.variational.starts import start
+from ppl.backends.variational.starts import size_of, start
 from ppl.backends.variational.sweeps import sweep
 from ppl.backends.variational.tokens import Tokens
 from ppl.compiler.program import Factor

@@ -11,6 +11,7 @@ from ppl.backends.variational.blocks import Labels
 from ppl.backends.variational.expectation import FLOOR
 from ppl.backends.variational.field import Field
 from ppl.backends.variational.sweeps import sweep
+from ppl.backends.variational.tokens import Tokens
 from ppl.ir.operations import Numbers
 
 # What an impossible case counts for in successive sweeps, until none has any chance.
@@ -70,3 +71,11 @@ def put_in_order(field: Field, rng: np.random.Generator) -> bool:
                 sweep(field, field.continuous)
             return True
     return False
+
+
+def size_of(field: Field) -> tuple[int, int]:
+    """How many unknowns have a factor of their own, and how many chances the tokens have."""
+    tokens = [block for block in field.blocks if isinstance(block, Tokens)]
+    nodes = [*field.pinned, *(node.stored for block in field.blocks if block not in tokens for node in block.nodes)]
+    count = sum(int(field.graph.unknown(node).sum()) for node in nodes if node in field.graph.offsets)
+    return count, sum(block.repeats.size * block.width for block in tokens)

@@ -25,7 +25,8 @@ from ppl.questions.asking import Question
 from ppl.questions.explanation import explain
 from ppl.results.arranging import as_written, element_names
 from ppl.results.cases import random_variables, stored_values
-from ppl.results.summary import MOST_ROWS, footer, show_table
+from ppl.results.summary import MOST_ROWS, footer
+from ppl.results.tables import show_table
 from ppl.saving import write_whole
 from ppl.storage.rendering import Cases, rendered
 from ppl.structure.graph import Graph

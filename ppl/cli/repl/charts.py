@@ -12,8 +12,10 @@ from ppl.errors import text_width
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 from ppl.questions.queries import Reply
+from ppl.results.figures import has_states, selected, statistics
 from ppl.results.marginal import Joint, Marginal
-from ppl.results.summary import MOST_ROWS, Summary, has_states, selected, show_chance, show_table, statistics
+from ppl.results.summary import MOST_ROWS, Summary
+from ppl.results.tables import show_chance, show_table
 from ppl.storage.reports import Replies
 
 Line = list[Fragment]

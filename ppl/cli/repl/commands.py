@@ -14,7 +14,7 @@ from ppl.cli.repl.session import Session
 from ppl.distributions.catalogue import FAMILIES, NAMES
 from ppl.errors import did_you_mean, nearest, within_limits
 from ppl.ir import tree
-from ppl.results.summary import show_table
+from ppl.results.tables import show_table
 from ppl.syntax.layout import STATEMENTS
 from ppl.syntax.scanning import scan
 

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 import ppl
 from ppl.cli import output
 from ppl.cli.arguments import add_shared
-from ppl.results.summary import show_table
+from ppl.results.tables import show_table
 from ppl.storage.reports import Plain
 
 SUMMARY = "count the edges in which two models' CPDAGs differ"

@@ -11,7 +11,7 @@ from ppl.cli import output
 from ppl.cli.arguments import DATA, add_shared
 from ppl.cli.inputs import call_of
 from ppl.errors import counted
-from ppl.results.summary import show_table
+from ppl.results.tables import show_table
 from ppl.storage.reports import Plain
 from ppl.structure.graph import Graph
 

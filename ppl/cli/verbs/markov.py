@@ -8,7 +8,7 @@ import ppl
 from ppl.cli import output
 from ppl.cli.arguments import DATA, MANY, WHOLE_NUMBER, add_shared
 from ppl.cli.inputs import call_of
-from ppl.results.summary import show_chance, show_table
+from ppl.results.tables import show_chance, show_table
 from ppl.storage.reports import Plain
 
 SUMMARY = "describe a model's Markov chain: its properties and its distributions"

@@ -10,7 +10,7 @@ from ppl.cli import output
 from ppl.cli.arguments import add_shared
 from ppl.data.files import read_text
 from ppl.errors import did_you_mean
-from ppl.results.summary import show_table
+from ppl.results.tables import show_table
 from ppl.storage.reports import Plain
 
 SUMMARY = "list the library's models, or print one"

@@ -11,7 +11,7 @@ from ppl.cli.arguments import MANY, WHOLE_NUMBER, add_reading, add_shared
 from ppl.cli.inputs import as_told
 from ppl.data.cells import as_label
 from ppl.data.headers import Wanted
-from ppl.results.summary import more_rows, show_table
+from ppl.results.tables import more_rows, show_table
 from ppl.storage.rendering import Columns, records
 
 if TYPE_CHECKING:

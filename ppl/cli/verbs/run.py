@@ -15,6 +15,7 @@ from ppl.cli.inputs import call_of, queries_of
 from ppl.progress import announce
 from ppl.questions import queries
 from ppl.questions.asking import Call, Question
+from ppl.questions.remote import question_for
 from ppl.results.posterior import Quantity
 from ppl.storage.files import NETCDF, SUFFIXES, WHOLE
 from ppl.storage.reports import Marginals, Replies
@@ -36,7 +37,7 @@ def run(options: Namespace) -> None:
     asked = {} if output.suffix_of(options) == NETCDF else queries_of(options, model)
     replies, posteriors, stop = dict[str, queries.Reply](), list[ppl.Posterior](), None
     if not asked:
-        question = Question(model.compilations, call)
+        question = question_for(model.compilations, call)
         posterior, stop = _until_interrupted(question, question.targets(options.target), options)
         posteriors += [] if posterior is None else [posterior]
     for number, (title, query) in enumerate(asked.items()):

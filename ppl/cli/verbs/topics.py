@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ppl
+from ppl.arguments import whole
 from ppl.cli import output, plots
 from ppl.cli.arguments import MANY, NUMBER, SWITCH, WHOLE_NUMBER, add_inference, add_shared
 from ppl.cli.inputs import call_of, form_of, headers_of
@@ -59,7 +60,6 @@ def declare(parser: ArgumentParser) -> None:
 
 def _check(options: Namespace) -> None:
     """Before the fit, which may be long."""
-    from ppl.data.corpora.corpus import whole
     from ppl.topics.storage import checked_path
 
     whole("--top", options.top)

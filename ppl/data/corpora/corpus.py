@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.arguments import whole
 from ppl.data.cells import folded
 from ppl.data.columns import objects
 from ppl.data.corpora.words import Tokeniser
@@ -17,12 +18,6 @@ from ppl.data.entries import as_cells, is_nested
 from ppl.errors import DataError, counted, did_you_mean, listing
 from ppl.ir.evaluate import ranges, row_numbers
 from ppl.ir.operations import Numbers
-
-
-def whole(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise DataError(f"`{name}` must be a whole number, {least} or more, not {value!r}")
-    return int(value)
 
 
 def fraction(name: str, value: Any) -> float:

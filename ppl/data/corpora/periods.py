@@ -6,9 +6,9 @@ import math
 import re
 from typing import Any
 
+from ppl.arguments import whole
 from ppl.data.cells import as_label, as_numbers, is_gap
 from ppl.data.columns import objects
-from ppl.data.corpora.corpus import whole
 from ppl.data.ordering import ascending
 from ppl.errors import DataError
 from ppl.ir.labels import show_literal

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ppl.arguments import whole
 from ppl.data import reading
 from ppl.data.cells import BAD, as_numbers, folded, is_gap
 from ppl.data.columns import Columns, expanded, objects
 from ppl.data.corpora import counts
-from ppl.data.corpora.corpus import Corpus, fraction, whole
+from ppl.data.corpora.corpus import Corpus, fraction
 from ppl.data.corpora.words import ENGLISH, Numbered, Tokeniser, numbered
 from ppl.data.entries import is_nested
 from ppl.data.files import extension, read_columns, table_of_records
