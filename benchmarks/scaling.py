@@ -3,20 +3,17 @@
 Figures are wall-clock seconds of a whole call, after a small one that loads the kernels. They need two idle cores.
 """
 
-import argparse
 import multiprocessing
-import os
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
-for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-    os.environ[name] = "1"
+import numpy as np
+from racing import Race, timed
 
-import numpy as np  # noqa: E402
+import ppl
 
-import ppl  # noqa: E402
-
+CORES = 2
 REGRESSION = """
 data x[N, P]: real
 node b[P] ~ Normal(0, 1)
@@ -66,27 +63,16 @@ def processes(count):
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
-def timed(job, scale, **how):
+def after_a_small_one(job, **how):
     job(0.002)(threads=1, **how)
-    run, began = job(scale), time.perf_counter()
-    return run(threads=1, **how), time.perf_counter() - began
+    return timed(partial(job(1), threads=1, **how))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the draws and the iterations")
-    parser.add_argument("--dask", action="store_true", help="also time a local Dask cluster")
-    options = parser.parse_args()
-    kinds = {"threads": ThreadPoolExecutor, "processes": processes} | ({"dask": dask} if options.dask else {})
-    print(f"{'job':8}{'on':11}{'one, local':>11}{'two':>8}{'gain':>7}{'difference':>12}")
-    for job in (chains, e_step):
-        local, alone = timed(job, options.scale)
-        for kind, make in kinds.items():
-            with make(2) as executor:
-                found, seconds = timed(job, options.scale, executor=executor)
-            gap = np.abs(found - local).max()
-            print(f"{job.__name__:8}{kind:11}{alone:11.2f}{seconds:8.2f}{alone / seconds:7.2f}{gap:12.1e}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def races(folder):
+    for name, job in (("4 chains of NUTS", chains), ("EM on 100 sequences", e_step)):
+        alone, expected = after_a_small_one(job)
+        for kind, make in (("threads", ThreadPoolExecutor), ("processes", processes), ("Dask workers", dask)):
+            with make(CORES) as executor:
+                seconds, found = after_a_small_one(job, executor=executor)
+            np.testing.assert_allclose(found, expected, atol=1e-3)
+            yield Race("`executor=`", f"{name}, on two {kind}", "", seconds, "one thread", alone)

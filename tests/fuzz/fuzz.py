@@ -2,8 +2,9 @@
 
     python tests/fuzz/fuzz.py pgm FOLDER -max_total_time=600
 
-The reader is one of `KINDS`, and further options are libFuzzer's. The run goes on after a fault. It keeps the shortest
-input of each kind of fault in FOLDER/faults, beside its traceback. Once fixed, that input belongs in a test.
+It needs the extra `fuzz`. The reader is one of `KINDS`, and further options are libFuzzer's. The run goes on after a
+fault. It keeps the shortest input of each kind of fault in FOLDER/faults, beside its traceback. Once fixed, that input
+belongs in a test.
 """
 
 import re

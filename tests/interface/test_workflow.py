@@ -218,7 +218,9 @@ def test_loo_matches_leaving_each_out(line):
         expected.append(
             stats.norm.logpdf(Y[left], X[left] @ cov @ X[rest].T @ Y[rest], (1 + X[left] @ cov @ X[left]) ** 0.5)
         )
-    np.testing.assert_allclose(arviz.loo(line.to_arviz(), pointwise=True).loo_i, expected, atol=0.15)
+    found = arviz.loo(line.to_arviz(), pointwise=True)
+    # ArviZ 1 renamed it.
+    np.testing.assert_allclose(found.loo_i if hasattr(found, "loo_i") else found.elpd_i, expected, atol=0.15)
 
 
 def test_arviz_groups(towns, monkeypatch):

@@ -97,7 +97,7 @@ def read_matrix(path: Path) -> Any:
     stream = io.BytesIO(read_bytes(path))
     try:
         check_arrays(stream, path)
-        return scipy_io.mmread(stream) if extension(path) == ".mtx" else sparse.load_npz(stream)
+        return scipy_io.mmread(stream, spmatrix=False) if extension(path) == ".mtx" else sparse.load_npz(stream)
     except DataError:
         raise
     except Exception as error:
