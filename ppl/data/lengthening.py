@@ -165,7 +165,7 @@ def _following(members: Members, count: int) -> list[Any]:
         dates = np.array(members, dtype="datetime64")
         # A month is no fixed time, so a date is first taken as so far from the start or the end of its month.
         for unit, shift in (("datetime64[M]", 0), ("datetime64[M]", 1), (dates.dtype, 0)):
-            whole = (dates + np.timedelta64(shift, np.datetime_data(dates.dtype)[0])).astype(unit)
+            whole = (dates.view(np.int64) + shift).view(dates.dtype).astype(unit)
             gaps, rests = np.unique(np.diff(whole)), np.unique(dates - whole)
             if gaps.size == rests.size == 1 and list(map(str, dates)) == list(members):
                 return list(map(str, (whole[-1] + ahead * gaps[0] + rests[0]).astype(dates.dtype)))
