@@ -166,3 +166,19 @@ def test_only_a_concave_density_gets_one_start(prior, law, is_provable):
     data = {"x": [[1, 0.5], [-2, 1], [0.3, -1]], "n": [1, 4, 2], "y": [1, 0, 1]}
     graph = Question(ppl.parse(REGRESSION.format(prior=prior, law=law)).compilations, Call(data)).graph
     assert is_concave(graph, {node.stored for node in graph.latents}) == is_provable
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("extra", ["", "node s ~ Gamma(3, 2)"])
+@pytest.mark.parametrize("scale", [1e6, 1e9])
+def test_a_huge_predictor_only_rescales_its_slope(scale, extra):
+    text = "data x[N]: real\nnode a: real\nnode b: real\nplate i in N { node y[i] ~ Poisson(log_rate=a + b * x[i]) }"
+    found = ppl.parse(f"{text}\n{extra}").map({"x": scale * np.array([-1, -1, 1, 1]), "y": [1, 3, 7, 9]}, seed=1)
+    assert [found["a"], found["b"] * scale] == pytest.approx(np.log([4, 2]), rel=1e-5)
+
+
+@pytest.mark.parametrize(("data", "do"), [({"b": [None, 2]}, None), ({}, {"b[1]": 2})])
+def test_a_concave_climb_keeps_the_known_elements_of_a_node(data, do):
+    text = "data x[N]: real\nnode b[2]: real\nplate i in N { node y[i] ~ Poisson(log_rate=b[0] + b[1] * x[i]) }"
+    found = ppl.parse(text).map({"x": [1, 2, 3], "y": [1, 2, 3], **data}, do=do)
+    assert found["b"] == pytest.approx([np.log(6 / np.exp([2, 4, 6]).sum()), 2])

@@ -20,7 +20,7 @@ from ppl.distributions.family import MATRICES
 from ppl.errors import Intractable
 from ppl.factors.forward import draw_forward
 from ppl.factors.graph import FactorGraph
-from ppl.ir.arrays import Memo
+from ppl.ir.arrays import Array, Memo
 from ppl.ir.evaluate import row_numbers
 from ppl.ir.intervals import Intervals
 from ppl.ir.labels import show_label, show_number
@@ -36,6 +36,7 @@ _VAGUE_LOG = 12.0
 _MODEST = 2.0
 # A log joint this low that shrinks this many times when the unknowns are halved is falling exponentially.
 _ABYSS, _STEEP = -1e7, 30.0
+_SHRINKING, _SHRINKINGS = 32.0, 8
 # In instances visited, for each chain.
 _SEARCH_BUDGET = 3e6
 _FEWEST_PASSES = 200
@@ -84,15 +85,20 @@ def _start(graph: FactorGraph, sampler: GeneratedSampler, chains: Sequence[Chain
     """Candidates that are possible as they stand are tried before any search, and the untamed prior last of all."""
     waiting, size = list(chains), max(_CANDIDATES, len(chains))
     size *= _SURPLUS if graph.unknown_elements().size <= _FEW_UNKNOWNS else 1
-    for source in (TAMED, MODEST, TAMED_IN_ORDER):
-        batch, heights = _off_cliffs(graph, _candidates(graph, size, rng, source))
-        possible = np.flatnonzero(np.isfinite(heights))
-        for draw in _far_apart(graph, batch, possible, len(waiting)):
+
+    def hand_out(batch: Batch, heights: Numbers) -> None:
+        for draw in _far_apart(graph, batch, np.flatnonzero(np.isfinite(heights)), len(waiting)):
             waiting.pop().load(batch, draw)
+
+    tried = {}
+    for source in (TAMED, MODEST, TAMED_IN_ORDER):
+        tried[source] = _off_cliffs(graph, _candidates(graph, size, rng, source))
+        hand_out(*tried[source])
         if not waiting:
             return
         if source == TAMED:
             refuse_hopeless(graph)
+    hand_out(*_out_of_overflow(graph, *tried[MODEST]))
     # A search may fling a continuous unknown far into its tails, so at first only discrete ones move.
     is_mixed = len({node.is_continuous for node in graph.latents}) > 1
     attempts = [(TAMED_IN_ORDER, True)] * is_mixed + [(each, False) for each in (TAMED_IN_ORDER, MODEST, PRIOR, PRIOR)]
@@ -120,19 +126,33 @@ def _off_cliffs(graph: FactorGraph, batch: Batch, are_possible: bool = False) ->
     """The candidates and their log joints. No gradient can be followed from `exp(slope * year)` at a wild slope."""
     heights = log_joints(graph, batch)
     is_falling = (heights < _ABYSS) & (np.isfinite(heights) | are_possible)
-    reals = [node.stored for node in graph.latents if node.support == "real"]
-
-    def halved(which: Numbers) -> Batch:
-        values = {node.stored: batch.values[node.stored] for node in graph.latents}
-        values |= {array: values[array] / (1 + np.outer(graph.unknown(array), which)) for array in reals}
-        return Batch(graph.store, batch.size, values)
-
-    while reals and is_falling.any():
-        nearer = log_joints(graph, halved(is_falling))
+    while _reals(graph) and is_falling.any():
+        nearer = log_joints(graph, _shrunk(graph, batch, is_falling, 2))
         is_falling &= (heights < -_STEEP) & (nearer > heights / _STEEP) & np.isfinite(nearer)
         if is_falling.any():
-            batch, heights = halved(is_falling), np.where(is_falling, nearer, heights)
+            batch, heights = _shrunk(graph, batch, is_falling, 2), np.where(is_falling, nearer, heights)
     return batch, heights
+
+
+def _out_of_overflow(graph: FactorGraph, batch: Batch, heights: Numbers) -> tuple[Batch, Numbers]:
+    """The impossible candidates, taken towards zero. On a huge predictor, even a modest slope overflows."""
+    was_possible = np.isfinite(heights)
+    for _ in range(_SHRINKINGS if _reals(graph) else 0):
+        if np.isfinite(heights).all():
+            break
+        heights = log_joints(graph, batch := _shrunk(graph, batch, ~np.isfinite(heights), _SHRINKING))
+    batch, heights = _off_cliffs(graph, batch)
+    return batch, np.where(was_possible, -np.inf, heights)
+
+
+def _reals(graph: FactorGraph) -> list[Array]:
+    return [node.stored for node in graph.latents if node.support == "real"]
+
+
+def _shrunk(graph: FactorGraph, batch: Batch, which: Numbers, times: float) -> Batch:
+    values = {node.stored: batch.values[node.stored] for node in graph.latents}
+    values |= {array: values[array] / times ** np.outer(graph.unknown(array), which) for array in _reals(graph)}
+    return Batch(graph.store, batch.size, values)
 
 
 def no_start(graph: FactorGraph, fault: str | None) -> Intractable:

@@ -103,8 +103,12 @@ def _log_joint(surface: Surface, summed: Sequence[Summed], batch: Batch) -> floa
 def _highest(surface: Surface, summed: list[Summed], tried: list[Variable], rng: np.random.Generator) -> Batch:
     graph, search, best = surface.graph, Search(surface, rng), -math.inf
     is_plain = all(node.is_continuous for node in graph.latents) and not surface.is_bounded.any()
-    if is_plain and is_concave(graph, {node.stored for node in graph.latents}) and (only := search.only_summit()):
-        return surface.batch(only.q)
+    if is_plain and is_concave(graph, arrays := {node.stored for node in graph.latents}):
+        # The elements that are observed or forced have no coordinates, so they must be loaded.
+        known = {array: np.nan_to_num(graph.store.values(array))[:, None] for array in arrays}
+        surface.load(Batch(graph.store, 1, known))
+        if only := search.only_summit():
+            return surface.batch(only.q)
     winner: tuple[Batch, Point] | None = None
     count = (
         _STARTS_PER_CASE

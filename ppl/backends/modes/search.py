@@ -16,6 +16,8 @@ _RUNGS, _PROBED_PER_NODE, _MOST_WALLS = 6, 8, 200
 _TIE, _NUDGE, _SAME, _HUGE = 1e-8, 1e-2, 1e-4, 1e13
 # A gain that leaves each unknown within 1e-10 standard deviations of a smooth top; and a gap that is surely none.
 _SLIGHT_GAIN, _RETURNED = 1e-20, 1e-6
+# A nudge that loses so many times the height has gone too far; one that loses only `_DROP` has not.
+_PLUNGE, _DROP = 1e3, 100.0
 
 
 def is_higher(point: Point, other: Point) -> bool:
@@ -37,9 +39,23 @@ class Search:
         if start.height == -np.inf:
             return None
         best = climb(at, start, self._all, self._strides, _STEPS, curvature, _SLIGHT_GAIN)
-        again = climb(at, at(best.q + self._nudge(best)), self._all, self._strides, _STEPS, curvature, _SLIGHT_GAIN)
-        is_back = (np.abs(again.q - best.q) <= _RETURNED * (1 + np.abs(best.q))).all()
+        nudged, shares = self._nudged(best)
+        if nudged.height == -np.inf:
+            return None
+        again = climb(at, nudged, self._all, self._strides, _STEPS, curvature, _SLIGHT_GAIN)
+        is_back = (np.abs(again.q - best.q) <= _RETURNED * shares * (1 + np.abs(best.q))).all()
         return best if is_back and np.abs(best.q).max() < _HUGE else None
+
+    def _nudged(self, best: Point) -> tuple[Point, Numbers]:
+        """With the share of a usual nudge that each coordinate took. The slope of a huge predictor can bear little."""
+        at, nudge, shares = self._surface.at, self._nudge(best), np.ones(best.q.size)
+        if (point := at(best.q + nudge)).height > best.height - _PLUNGE * (1 + abs(best.height)):
+            return point, shares
+        for coordinate in range(nudge.size):
+            move = nudge * (np.arange(nudge.size) == coordinate)
+            while shares[coordinate] > 1 / _HUGE and not at(best.q + shares * move).height > best.height - _DROP:
+                shares[coordinate] /= 8
+        return at(best.q + shares * nudge), shares
 
     def summit(self, point: Point, known: Point | None = None) -> Point:
         """Climbs afresh until that gains nothing, or comes to the summit that is `known`."""
