@@ -471,3 +471,21 @@ def test_commands_take_a_scheduler(client, tmp_path, monkeypatch, capsys):
     assert (
         printed("fit m.pgm --partitions t*.csv" + there).split("\n\n")[0] == printed("fit m.pgm t.csv").split("\n\n")[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("slope", "mean"),
+    [
+        ("param b: real", "b * (x[i] - mean(x))"),
+        ("param b: real\nlet z[N] = x / sd(x)", "b * z[i]"),
+        ("node b ~ Normal(0, 9)", "b * (x[i] - mean(x))"),
+        ("node b ~ Normal(0, 1 / size(N))", "b"),
+        ("node b ~ Normal(max(x), 1)", "b"),
+    ],
+)
+def test_partitions_refuse_what_needs_the_whole_plate(slope, mean):
+    model = ppl.parse(f"data x[N]: real\n{slope}\nplate i in N {{ node y[i] ~ Normal({mean}, 1) }}")
+    parts = ppl.partitions([{"x": [0, 1], "y": [0, 1]}, {"x": [8, 9], "y": [8, 9]}])
+    verb, options = (model.fit, {}) if "param" in slope else (model.infer, VARIATIONAL)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ppl.ModelError, match="the whole of `N`"):
+        verb(parts, executor=pool, **options)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ppl.compiler.program import Variable
+from ppl.compiler.program import Program, Variable
 from ppl.data.columns import Coded, expanded, objects
 from ppl.data.derived import derive_fixed
 from ppl.data.domains import OpenDomain, axis_length
 from ppl.data.entries import Entry, Level
 from ppl.data.sources import Supplied
 from ppl.data.store import Store
-from ppl.errors import DataError, ModelError, counted
-from ppl.ir.arrays import Array, Axis, Fact, Given, Members
+from ppl.errors import DataError, ModelError, Span, counted
+from ppl.ir.arrays import Array, Axis, Defined, Fact, Given, Members
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
+from ppl.ir.terms import Term, subterms
 
 
 def length_source(time: Axis) -> Array:
@@ -29,6 +30,27 @@ def length_source(time: Axis) -> Array:
         cure = "let the plate range over a name that the model does not declare, or over one `data` count"
         raise ModelError(f"the model fixes the length of `{time.domain}`, so it cannot be lengthened", help=cure)
     return sources[0]
+
+
+def written_terms(program: Program) -> list[tuple[Term, Span | None]]:
+    """Of the factors, the `let`s that are stored, and the parts that the compiler set aside to work out once."""
+    terms: list[tuple[Term, Span | None]] = [(factor.term, factor.span) for factor in program.body.factors]
+    terms += [(array.source.term, array.span) for array in program.variable_of if isinstance(array.source, Defined)]
+    seen = set(program.variable_of)
+    for term, span in terms:
+        parts = sorted(term.arrays - seen, key=lambda array: array.serial)
+        seen.update(parts)
+        terms.extend((array.source.term, span) for array in parts if isinstance(array.source, Defined))
+    return terms
+
+
+def values_in(term: Term, source: Array) -> Iterator[Term]:
+    """Its parts, but of an address only the subscripts, since strides and bounds may well have the length."""
+    for part in subterms(term, lambda each: each.op not in ("load", "within") and source in each.arrays):
+        yield part
+        if part.op in ("load", "within") and source in part.arrays:
+            for inner in subterms(part, lambda each: each.op != "within"):
+                yield from values_in(inner.args[0], source) if inner.op == "within" else ()
 
 
 class Lengthening:

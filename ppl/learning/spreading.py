@@ -19,7 +19,7 @@ from ppl.learning.params import params_of
 from ppl.learning.protocol import Estimator, Job, Limits, Run, Values
 from ppl.learning.searching import Effort, Search
 from ppl.questions.asking import Call, Compilations
-from ppl.questions.partitioning import Partitioned
+from ppl.questions.partitioning import Partitioned, refuse_totals
 from ppl.questions.sending import Sent, sources_of
 from ppl.questions.splitting import along_plate, nodes_within, observed_plates, open_domains
 from ppl.workers import Copies, Shards, Workers, even_slices
@@ -57,7 +57,11 @@ def _shared_domains(weights: str | None, compilations: Compilations, call: Call)
 
         return shared_domains(compilations, job.call)
     if job.cases is None:
-        return open_domains(compilations.store_for(job.call), params)
+        store = compilations.store_for(job.call)
+        shared = [axis.domain for param in params for axis in param.axes]
+        plates = [plate for plate in observed_plates(store) if not any(map(plate.same_as, shared))]
+        refuse_totals(store.program, plates, only_of_inputs=True)
+        return open_domains(store, params)
     estimator = estimator_for(job)
     return open_domains(estimator.store, estimator.params)
 

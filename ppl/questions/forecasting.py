@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from ppl.backends.options import whole_number
 from ppl.compiler.program import Program
-from ppl.data.lengthening import Lengthening, length_source
+from ppl.data.lengthening import Lengthening, length_source, values_in, written_terms
 from ppl.data.sources import Supplied
-from ppl.errors import DataError, ModelError, Span, counted, did_you_mean, listing
+from ppl.errors import DataError, ModelError, counted, did_you_mean, listing
 from ppl.factors.timing import time_axis, uses_in
 from ppl.ir import tree
-from ppl.ir.arrays import Array, Axis, Defined, axes_needed
-from ppl.ir.terms import Term, subterms
+from ppl.ir.arrays import Axis, axes_needed
 from ppl.questions.asking import Call, Compilations, Question
 from ppl.results.forecast import Forecast
 from ppl.results.posterior import Quantity
@@ -91,21 +90,10 @@ def _find_time(program: Program, along: str | None) -> tuple[Axis, ...]:
 def _refuse_length_readers(program: Program, time: Axis) -> None:
     """More steps must not change what the model says of the past."""
     source = length_source(time)
-    terms: list[tuple[Term, Span | None]] = [(factor.term, factor.span) for factor in program.body.factors]
-    terms += [(array.source.term, array.span) for array in program.variable_of if isinstance(array.source, Defined)]
-    for term, span in terms:
-        if any(part.op == "load" and part.value is source for part in _values_in(term, source)):
+    for term, span in written_terms(program):
+        if any(part.op == "load" and part.value is source for part in values_in(term, source)):
             message = f"this depends on the length of `{time.domain}`, so more steps would change the past"
             raise ModelError(message, span, "work that number out beforehand, and give it as `data`")
-
-
-def _values_in(term: Term, source: Array) -> Iterator[Term]:
-    """Its parts, but of an address only the subscripts, since strides and bounds may well have the length."""
-    for part in subterms(term, lambda each: each.op not in ("load", "within") and source in each.arrays):
-        yield part
-        if part.op in ("load", "within") and source in part.arrays:
-            for inner in subterms(part, lambda each: each.op != "within"):
-                yield from _values_in(inner.args[0], source) if inner.op == "within" else ()
 
 
 def _without_observations(compilations: Compilations) -> Compilations:

@@ -8,12 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ppl.compiler.program import Program
 from ppl.data.columns import Columns
 from ppl.data.domains import OpenDomain
+from ppl.data.lengthening import values_in, written_terms
 from ppl.data.ordering import ascending
 from ppl.data.partitions import Partitions, sources_in
 from ppl.data.sources import Overrides
 from ppl.errors import ModelError
+from ppl.ir.arrays import Domain, Fact, Given
+from ppl.ir.operations import REDUCTIONS
 from ppl.questions.asking import Call, Compilations
 from ppl.questions.sending import Sent, sources_of
 from ppl.workers import Shards
@@ -48,6 +52,19 @@ def _united(name: str, found: Sequence[OpenDomain]) -> OpenDomain:
     are_sorted = all(list(each.members) == sorted(each.members, key=cast) for each in found)
     members = tuple(ordered or (sorted(labels) if are_sorted else labels))
     return replace(first, members=members, is_counted=False, was_sorted=any(each.was_sorted for each in found))
+
+
+def refuse_totals(program: Program, plates: Sequence[Domain], only_of_inputs: bool = False) -> None:
+    """Each partition would take a plate's length, or a sum or mean along it, from its own rows alone."""
+    for term, span in written_terms(program):
+        for plate in plates:
+            sources = [array for array in plate.size.arrays if isinstance(array.source, Fact | Given)]
+            for part in (part for source in sources for part in values_in(term, source)):
+                is_total = part.op in REDUCTIONS and part.args[0] is plate.size
+                is_length = part.op == "load" and part.value in sources
+                if (is_total and not (part.is_random or part.indices)) if only_of_inputs else is_length:
+                    message = f"this depends on the whole of `{plate}`, but each partition has only a part of it"
+                    raise ModelError(message, span, "work that number out beforehand, and give it as `data`")
 
 
 class Partitioned:

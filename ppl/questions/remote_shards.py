@@ -20,7 +20,7 @@ from ppl.errors import DataError, ModelError
 from ppl.ir.arrays import Axis, Domain
 from ppl.ir.terms import ZERO, const
 from ppl.questions.asking import Call, Compilations, Question
-from ppl.questions.partitioning import Partitioned
+from ppl.questions.partitioning import Partitioned, refuse_totals
 from ppl.questions.sending import Sent, joined
 from ppl.questions.splitting import along_plate, nodes_within, observed_plates, open_domains
 from ppl.results.marginal import Marginal
@@ -40,6 +40,7 @@ def local_nodes(store: Store, is_whole: bool) -> frozenset[str]:
 
 def shared_domains(compilations: Compilations, call: Call) -> Mapping[str, OpenDomain]:
     store = compilations.store_for(call)
+    refuse_totals(store.program, observed_plates(store))
     local, variables = local_nodes(store, False), store.program.variables.values()
     return open_domains(
         store, (each for each in variables if each.role in ("node", "param") and each.name not in local)
