@@ -170,8 +170,8 @@ def test_only_a_concave_density_gets_one_start(prior, law, is_provable):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("extra", ["", "node s ~ Gamma(3, 2)"])
-@pytest.mark.parametrize("scale", [1e6, 1e9])
-def test_a_huge_predictor_only_rescales_its_slope(scale, extra):
+@pytest.mark.parametrize("scale", [1e-12, 1e-6, 1e6, 1e9])
+def test_a_huge_or_tiny_predictor_only_rescales_its_slope(scale, extra):
     text = "data x[N]: real\nnode a: real\nnode b: real\nplate i in N { node y[i] ~ Poisson(log_rate=a + b * x[i]) }"
     found = ppl.parse(f"{text}\n{extra}").map({"x": scale * np.array([-1, -1, 1, 1]), "y": [1, 3, 7, 9]}, seed=1)
     assert [found["a"], found["b"] * scale] == pytest.approx(np.log([4, 2]), rel=1e-5)

@@ -160,7 +160,9 @@ class Search:
                 return highest
             below = self._climb(below, is_free, _PROBING_STEPS)
             # The way back from the other end is level at first, and then steepens as if there were no funnel.
-            if abs(below.height - point.height) > 0.01 or way * below.q[coordinate] > -_NEAR_EDGE:
+            # A real number past where `exp` overflows is no logarithm, and that way back might take for ever.
+            farthest = np.inf if self._surface.is_bounded[coordinate] else _AT_EDGE
+            if abs(below.height - point.height) > 0.01 or not _NEAR_EDGE <= -way * below.q[coordinate] < farthest:
                 gains.append(below.height - point.height)
             else:
                 patience = _RUNGS + 2
