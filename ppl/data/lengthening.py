@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +22,9 @@ from ppl.ir.arrays import Array, Axis, Defined, Fact, Given, Members
 from ppl.ir.labels import show_label
 from ppl.ir.operations import Numbers
 from ppl.ir.terms import Term, subterms
+
+# A date with a time of day: what joins the two, and any zone.
+_CLOCK = re.compile(r"\d{4}-\d\d-\d\d([T ])[\d:.]+(Z|[+-][\d:]+)?")
 
 
 def length_source(time: Axis) -> Array:
@@ -183,12 +187,19 @@ def _following(members: Members, count: int) -> list[Any]:
     ahead = np.arange(1, count + 1)
     if len(members) > 1 and not any(isinstance(member, str) for member in members):
         return list((int(members[-1]) + ahead * (int(members[-1]) - int(members[-2]))).tolist())
+    texts, joint, zone = list(map(str, members)), "T", ""
+    if texts and (clock := _CLOCK.fullmatch(texts[0])):
+        joint, zone = clock.groups("")
+        # Times in several zones are left as they are, and given no successors.
+        is_alike = all(text.endswith(zone) and len(text) == len(texts[0]) for text in texts)
+        texts = [text.removesuffix(zone).replace(joint, "T") for text in texts] if is_alike else []
     with suppress(ValueError, TypeError):
-        dates = np.array(members, dtype="datetime64")
+        dates = np.array(texts, dtype="datetime64")
         # A month is no fixed time, so a date is first taken as so far from the start or the end of its month.
         for unit, shift in (("datetime64[M]", 0), ("datetime64[M]", 1), (dates.dtype, 0)):
             whole = (dates.view(np.int64) + shift).view(dates.dtype).astype(unit)
             gaps, rests = np.unique(np.diff(whole)), np.unique(dates - whole)
-            if gaps.size == rests.size == 1 and list(map(str, dates)) == list(members):
-                return list(map(str, (whole[-1] + ahead * gaps[0] + rests[0]).astype(dates.dtype)))
+            if gaps.size == rests.size == 1 and list(map(str, dates)) == texts:
+                later = (whole[-1] + ahead * gaps[0] + rests[0]).astype(dates.dtype)
+                return [str(date).replace("T", joint) + zone for date in later]
     return [f"+{step}" for step in ahead]

@@ -134,3 +134,11 @@ def test_a_forecast_is_drawn(tmp_path):
     pytest.importorskip("matplotlib")
     ppl.plot(walk().forecast(PAST, future={"u": AHEAD})).save(path := tmp_path / "forecast.svg")
     assert "<svg" in path.read_text(encoding="utf-8")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["2024-03-01 0{}:00:00", "2024-03-01T0{}:00Z", "2024-03-01T0{}:30+01:00"])
+def test_times_of_day_go_on_as_they_are_written(form):
+    model = ppl.parse("plate t in T { node y[t] ~ Normal(if first(t) then 0 else y[t - 1], 1) }")
+    found = model.forecast({"T": [form.format(hour) for hour in (1, 3, 5)], "y": [1, 2, 3]}, steps=2)
+    assert list(found["y"].to_pandas().index) == [form.format(7), form.format(9)]
