@@ -13,9 +13,10 @@ from ppl.data.entries import as_cells, compound_cells
 
 def frame_columns(source: Any, name: str = "the table") -> Columns | None:
     """From a pandas, polars or Arrow frame, a named series or a record array. A named index is a column too."""
-    if hasattr(source, "collect_schema") and hasattr(source, "collect"):
+    # Of its type, since a pandas frame would look for a column of that name.
+    if hasattr(type(source), "collect_schema") and hasattr(source, "collect"):
         source = source.collect()
-    if hasattr(source, "to_frame") and getattr(source, "name", None):
+    if hasattr(type(source), "to_frame") and getattr(source, "name", None):
         source = source.to_frame()
     columns: list[tuple[Any, Column]]
     if hasattr(source, "iloc") and source.ndim == 2:
@@ -37,7 +38,7 @@ def frame_columns(source: Any, name: str = "the table") -> Columns | None:
 
 
 def _of_pandas(series: Any) -> Column:
-    if hasattr(series, "cat"):
+    if hasattr(series.dtype, "categories"):
         places, distinct = series.cat.codes.to_numpy(), series.cat.categories
     elif series.dtype.kind in "biufc":
         return as_cells(series)

@@ -37,13 +37,13 @@ class Links(NamedTuple):
 
 
 def links_of(given: Any) -> Links:
-    if hasattr(given, "tocoo"):
+    if hasattr(type(given), "tocoo"):
         matrix = given.tocoo()
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise DataError(f"a matrix of links must be square, not of shape {matrix.shape}")
         weights = None if (matrix.data == 1).all() else _weights(matrix.data, None)
         return Links(range(matrix.shape[0]), matrix.row.astype(np.int64), matrix.col.astype(np.int64), weights)
-    if hasattr(given, "is_directed"):
+    if hasattr(type(given), "is_directed"):
         edges = list(given.edges(data="weight", default=1))
         edges += [] if given.is_directed() else [(b, a, weight) for a, b, weight in edges if a != b]
         return _of_rows(edges, list(given))
