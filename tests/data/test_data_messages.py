@@ -42,7 +42,7 @@ def without_arviz():
 
 
 def out_of_memory():
-    with mock.patch("ppl.model.Question", side_effect=MemoryError):
+    with mock.patch("ppl.model.question_for", side_effect=MemoryError):
         NET.infer()
 
 
