@@ -108,10 +108,10 @@ class Weighting(Marginals):
 
 class MostProbable(OnNetwork):
     feature, command, typed = "`map` of a network", "map {model} {data} --threads 1 --out {out}", ":map"
-    sizes = 20, 300
+    sizes = 20, 80
 
     def sampler(self, path, size):
-        """Only nodes with no children are observed, since pyAgrum fails where evidence cuts the graph in two."""
+        """Only nodes with no children are observed. pyAgrum raises an error on most other evidence, or more nodes."""
         import ppl
 
         cases = cases_of(path, 200, 0).drop(columns=[parent for parent, _ in ppl.load(path).graph.edges])

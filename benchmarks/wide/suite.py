@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-import resource
+import re
 import shlex
 import sys
 import tempfile
@@ -87,7 +87,7 @@ def _one_call(task, size):
         for each in (task.sizes[0], size):
             model, sample = prepared(task, each)
             seconds, _ = timed(task.ours, model, sample(0))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return seconds, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def growth(task, size):
