@@ -30,7 +30,7 @@ class Tree:
         raise AttributeError("the graph IR is immutable")
 
     def fields(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self.__match_args__)
+        return tuple([getattr(self, name) for name in self.__match_args__])
 
     def _parts(self) -> list[object]:
         """The whole tree as a flat list, so that depth costs no recursion. Types tell `1` from `1.0` and `true`."""

@@ -73,8 +73,10 @@ def element_names(name: str, axes: tuple[Axis, ...], store: Store, addresses: Nu
         positions, domain = points.indices[axis.over], axis.domain
         if domain.members is None and domain.first is not None:
             columns.append(map(str, (points.full(domain.first) + positions).tolist()))
+        elif isinstance(members := store.members(domain), range):
+            columns.append(map(str, (members.start + members.step * positions).tolist()))
         else:
-            members, places = store.members(domain), positions.tolist()
+            places = positions.tolist()
             columns.append(map({at: show_label(members[at]) for at in set(places)}.__getitem__, places))
     opening = show_part(name, [0]).removesuffix("0]")
     return [f"{opening}{subscripts}]" for subscripts in map(", ".join, zip(*columns))]

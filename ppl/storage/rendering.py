@@ -102,6 +102,14 @@ def _texts(cells: Sequence[Any] | Numbers, gap: str) -> list[str]:
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf" and np.isfinite(cells).all():
         return list(map(str, cells.tolist()))
     listed = cells.tolist() if isinstance(cells, np.ndarray) else cells
+    kinds = set(map(type, listed))
+    if kinds == {int}:
+        return list(map(str, listed))
+    # Only a cell that starts with neither a letter nor a digit can be a formula.
+    if kinds == {str} and all(cell[:1].isalnum() for cell in listed):
+        whole = "".join(listed)
+        if not any(mark in whole for mark in ',"\r\n'):
+            return list(listed)
     labels = {cell: _text(cell) or gap for cell in set(listed) if isinstance(cell, str)}
     return [labels.get(cell) or _text(cell) or gap for cell in listed]
 

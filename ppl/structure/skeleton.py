@@ -27,15 +27,23 @@ class Role(IntEnum):
 
 
 _DETERMINISTIC = (Role.LET, Role.COORDINATE, Role.BUNDLE)
+# Lists of neighbours take about 150 bytes a vertex.
+_MOST_KEPT = 100_000
 
 
-class _Adjacency:
+class _Adjacency(dict[int, list[int]]):
+    """Each vertex's neighbours, listed when they are first asked for."""
+
     def __init__(self, count: int, tails: Numbers, heads: Numbers) -> None:
         self.degrees = np.bincount(tails, minlength=count)
         self._starts, self._heads = np.append(0, self.degrees.cumsum()).data, heads[tails.argsort(kind="stable")].data
+        self._keeps = count <= _MOST_KEPT
 
-    def __getitem__(self, vertex: int) -> memoryview:
-        return self._heads[self._starts[vertex] : self._starts[vertex + 1]]
+    def __missing__(self, vertex: int) -> list[int]:
+        found = self._heads[self._starts[vertex] : self._starts[vertex + 1]].tolist()
+        if self._keeps:
+            self[vertex] = found
+        return found
 
 
 class Skeleton:
@@ -48,6 +56,8 @@ class Skeleton:
         parents, children = parents[is_new], children[is_new]
         self.roles, self._role = roles, roles.astype(np.uint8).tobytes()
         self.parents, self.children = _Adjacency(count, children, parents), _Adjacency(count, parents, children)
+        # Without the doubts, and with them.
+        self._factors = [((roles >= Role.FACTOR) & (roles <= last)).tobytes() for last in (Role.DEMAND, Role.DOUBT)]
         self._constants = np.flatnonzero(np.isin(roles, _DETERMINISTIC) & (self.parents.degrees == 0)).tolist()
 
     @property
@@ -56,8 +66,7 @@ class Skeleton:
 
     def known(self, given: Iterable[int], with_doubts: bool = True) -> bytearray:
         """A mask of the factors, the given vertices, and all that those determine."""
-        is_factor = (self.roles >= Role.FACTOR) & (with_doubts | (self.roles != Role.DOUBT))
-        known, role, unknowns = bytearray(is_factor.tobytes()), self._role, dict[int, int]()
+        known, role, unknowns = bytearray(self._factors[with_doubts]), self._role, dict[int, int]()
         pending = [*given, *self._constants]
         for vertex in pending:
             if known[vertex]:
@@ -88,18 +97,23 @@ class Skeleton:
         At a vertex that is `partly` known, it moves both as if it were known and as if it were not.
         """
         went_up, went_down = bytearray(len(known)), bytearray(len(known))
-        moves = [(vertex, True) for vertex in sources if not known[vertex]]
-        started = len(moves)
-        for at, (vertex, from_child) in enumerate(moves):
-            is_known = known[vertex]
-            if not is_known and at >= started:
-                yield vertex
-            if (from_child != is_known or (not is_known and vertex in partly)) and not went_up[vertex]:
-                went_up[vertex] = True
-                moves += [(parent, True) for parent in self.parents[vertex]]
-            if not is_known and not went_down[vertex]:
-                went_down[vertex] = True
-                moves += [(child, False) for child in self.children[vertex]]
+        parents, children = self.parents, self.children
+        # Those that the ball has come to from a child, and from a parent.
+        rising, falling, is_first = [vertex for vertex in sources if not known[vertex]], list[int](), True
+        while rising or falling:
+            above, below = list[int](), list[int]()
+            for from_child, arrivals in ((True, rising), (False, falling)):
+                for vertex in arrivals:
+                    is_known = known[vertex]
+                    if not went_up[vertex] and (from_child != is_known or (not is_known and vertex in partly)):
+                        went_up[vertex] = True
+                        above += parents[vertex]
+                    if not (is_known or went_down[vertex]):
+                        went_down[vertex] = True
+                        below += children[vertex]
+            if not is_first:
+                yield from [vertex for vertex in rising + falling if not known[vertex]]
+            rising, falling, is_first = above, below, False
 
     def separated(
         self, first: Collection[int], second: Collection[int], given: Iterable[int], with_doubts: bool = True

@@ -328,3 +328,10 @@ def test_later_answers_leave_earlier_ones_alone():
     for scale in (2, 3, 4):
         np.testing.assert_allclose(model.infer({"y": scale * y})["x"].mean, scale * expected, atol=1e-12)
     assert (kept.mean == expected).all() and (row == expected[7]).all()
+
+
+def test_a_long_series_with_a_flat_start_becomes_steady():
+    model = ppl.parse("""plate t in T {
+      node x[t] ~ if t < 2 then Flat() else Normal(2 * x[t - 1] - x[t - 2], 0.5); node y[t] ~ Normal(x[t], 1) }""")
+    found = model.infer({"y": np.random.default_rng(0).normal(size=3000)}).answer._found
+    assert np.unique(found.records).size < 300

@@ -205,6 +205,9 @@ def _refitted(draft: Draft, model: ppl.Model) -> Draft:
     def leaves(statements: tuple[tree.Statement, ...]) -> list[tuple[tree.Statement, tuple[tree.Binder, ...]]]:
         return [each for each in tree.flatten(statements) if not isinstance(each[0], tree.Plate)]
 
+    # Comparing large tables is slow, and a model with no text of its own has no comments to keep.
+    if not any(isinstance(entry.spelling, str) for entry in draft.entries):
+        return Draft.of(model)
     old, new = set(leaves(draft.statements)), leaves(model.compilations.statements)
     text = "\n".join(print_statement(each[0]) for each in new if each not in old and subject(each[0]))
     edited = with_entries(draft, entries_of(Source("<model>", text)))[0]

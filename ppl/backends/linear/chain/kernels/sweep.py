@@ -26,9 +26,10 @@ _SAME = 1e-14
 
 
 @helper
-def _is_same(shape: Ints, first: Doubles, second: Doubles) -> bool:
+def _is_same(shape: Ints, first: Doubles, second: Doubles, may_be_flat: bool) -> bool:
+    """Only a filter has flat directions. Going backwards, their triangle is not even written."""
     slots, at = shape[s.SLOTS], 0
-    for i in range(slots * (1 + shape[s.HAS_FLAT])):
+    for i in range(slots * (1 + may_be_flat)):
         row = i if i < slots else i - slots
         diagonal = at
         for j in range(row, slots):
@@ -133,7 +134,7 @@ def sweep(
                 following = int(pool[record + _FOLLOWING])
             else:
                 for other in (0, steady, state):
-                    if _is_same(shape, shifted(pool, other), after):
+                    if _is_same(shape, shifted(pool, other), after, may_be_flat):
                         following, steady = other, other if other == state else steady
                         break
             record, table[bucket], used = made, made, padded(made + BODY + size)
