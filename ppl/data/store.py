@@ -278,7 +278,7 @@ class Store(Tracked):
         if domain.first is None:
             return self.open_domain(domain.name or "").members
         first, size = (
-            int((self.origin() if at is None else at)(term).ravel()[0]) for term in (domain.first, domain.size)
+            self._scalar(term) if at is None else int(at(term).ravel()[0]) for term in (domain.first, domain.size)
         )
         return range(first, first + size)
 
