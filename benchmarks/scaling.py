@@ -1,6 +1,6 @@
 """Two worker processes and two threads against one, on chains and on a large E-step.
 
-Figures are wall-clock seconds of a whole call, after a small one that loads the kernels. They need two idle cores.
+Figures are wall-clock seconds of the better of two whole calls, after a small one that loads the kernels. They need two idle cores.
 """
 
 import multiprocessing
@@ -13,7 +13,7 @@ from racing import Race, timed
 
 import ppl
 
-CORES = 2
+CORES, RUNS = 2, 2
 REGRESSION = """
 data x[N, P]: real
 node b[P] ~ Normal(0, 1)
@@ -65,7 +65,7 @@ def processes(count):
 
 def after_a_small_one(job, **how):
     job(0.002)(threads=1, **how)
-    return timed(partial(job(1), threads=1, **how))
+    return min((timed(partial(job(1), threads=1, **how)) for _ in range(RUNS)), key=lambda run: run[0])
 
 
 def races(folder):

@@ -51,10 +51,9 @@ def first_prompt():
 
 
 def races(folder):
-    imports = cold_seconds([sys.executable, "-c", IMPORTS], 2)
-    for name in ("burglary", "casino", "pumps"):
-        seconds = cold_seconds([COMMAND, "run", name], 2)
-        yield Race("waiting", f"`ppl run {name}`", "", seconds, f"`{IMPORTS}`", imports, "command")
+    commands = {f"`ppl run {name}`": [COMMAND, "run", name] for name in ("burglary", "casino", "pumps")}
+    for name, command in ({f"`{IMPORTS}` alone": [sys.executable, "-c", IMPORTS]} | commands).items():
+        yield Race("waiting", name, "", cold_seconds(command, 2), interface="command")
     yield Race("waiting", "the first prompt", "", median(first_prompt() for _ in range(9)), interface="REPL")
     yield Race("waiting", "`pumps`, newly edited", "", typical(partial(edited, ppl.load("pumps").to_pgm()), int)[0])
     with tempfile.TemporaryDirectory() as scratch:

@@ -15,7 +15,7 @@ def duration(seconds):
 
 
 def number(ratio):
-    return f"{ratio:,.0f}" if ratio >= 9.95 else f"{ratio:.1f}" if ratio >= 0.095 else f"{ratio:.2f}"
+    return f"{ratio:,.0f}" if ratio >= 9.95 else f"{ratio:.1f}" if ratio >= 1.995 else f"{ratio:.2f}"
 
 
 def growth_cell(growth):
@@ -35,9 +35,9 @@ def ratio_cell(races):
     """The geometric mean, in bold if it is a loss, and the range. With no peer, our own time."""
     ratios = [each.ratio for each in races if each.ratio]
     if not ratios:
-        return duration(races[0].ours) if races and races[0].interface != INTERFACES[0] else ""
+        return duration(geometric_mean(each.ours for each in races)) if races else ""
     mean = geometric_mean(ratios)
-    shown = f"**{number(mean)}**" if mean < 0.95 else number(mean)
+    shown = f"**{number(mean)}**" if mean < 0.995 else number(mean)
     return f"{shown} ({number(min(ratios))} to {number(max(ratios))})" if len(ratios) > 1 else shown
 
 
@@ -47,7 +47,7 @@ def row(figures):
     peers = Counter(each.peer for each in races if each.peer)
     return [
         ", ".join(peer for peer, _ in peers.most_common()),
-        duration(geometric_mean(each.ours for each in first)),
+        duration(geometric_mean(each.ours for each in first)) if peers else "",
         *(ratio_cell([each for each in races if each.interface == interface]) for interface in INTERFACES),
         "".join(growth_cell(each) for each in figures if isinstance(each, Growth)),
     ]
