@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from racing import Race, typical
+from racing import Race, timed
 
 import ppl
 from ppl.questions.asking import Call, Question
 
-ROWS = 1_000_000
+ROWS, REPEATS = 1_000_000, 6
 RNG = np.random.default_rng(0)
 COLOURS = np.array(["red", "green", "blue", "amber", "violet"])
 
@@ -70,5 +70,6 @@ def races(folder):
         for title, text, columns, form in cases():
             pd.DataFrame(columns).to_csv(path, index=False, **form)
             form.pop("quoting", None)
-            (ours, _), (theirs, _) = typical(partial(bound, text, path)), typical(partial(pd.read_csv, path, **form))
+            calls = partial(bound, text, path), partial(pd.read_csv, path, **form)
+            ours, theirs = (min(timed(call)[0] for _ in range(REPEATS)) for call in calls)
             yield Race("read, check and bind a CSV", "11 tables of a million rows", title, ours, "`read_csv`", theirs)

@@ -19,39 +19,25 @@ import ppl
 
 NAMES = "alarm win95pts hepar2 pathfinder andes water pigs diabetes munin2 munin4 munin munin1 link"
 NETWORKS = os.environ.get("NETWORKS", NAMES).split()
-PEER_BYTES, PEER_SECONDS = 8 << 30, 20
+# On the widest networks, each of the peer's engines is first tried under these limits.
+WIDEST, PEER_BYTES, PEER_SECONDS = ("munin1", "link"), 8 << 30, 20
 ROWS = 10_000
 
 
-def within_limits(call):
-    """A peer's seconds and answer from a process of its own, or None if that runs out of memory or time."""
+def finishes(call):
+    """Whether the peer can do it within its memory and time, tried in a process of its own."""
 
     def limited():
         resource.setrlimit(resource.RLIMIT_AS, (PEER_BYTES, PEER_BYTES))
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        # The first write to each inherited page is slow.
-        seconds, found = call()
-        sender.send(call() if seconds < 0.1 else (seconds, found))
+        call()
 
-    receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=limited)
     process.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(PEER_SECONDS) else None
-    except EOFError:
-        return None
-    finally:
-        process.kill()
-        process.join()
-
-
-def best_engine(call, kinds, ours):
-    """The least seconds of the engines that finish. pyAgrum reads its files in single precision."""
-    runs = list(filter(None, (within_limits(partial(call, kind)) for kind in kinds)))
-    for _, expected in runs:
-        np.testing.assert_allclose(np.concatenate(ours), np.concatenate(expected), atol=1e-4)
-    return min((seconds for seconds, _ in runs), default=None)
+    process.join(PEER_SECONDS)
+    process.kill()
+    process.join()
+    return process.exitcode == 0
 
 
 class Pair:
@@ -67,6 +53,7 @@ class Pair:
         self.nodes, self.cases = list(self.model.graph.nodes), self.model.simulate(n=ROWS, seed=0)
         self.states = {node: self.model.infer(targets=node)[node].states for node in self.nodes}
         self.network = pyagrum.loadBN(str(self.path))
+        self.is_wide = name in WIDEST
         self.engines = [pyagrum.LazyPropagation, pyagrum.ShaferShenoyInference]
 
     def evidence(self):
@@ -88,6 +75,13 @@ class Pair:
         engine.makeInference()
         return [engine.posterior(node).toarray() for node in targets or self.nodes]
 
+    def best_engine(self, ask, kinds, ours):
+        """The least seconds of the engines that finish. pyAgrum reads its files in single precision."""
+        runs = [ask(kind) for kind in kinds if not self.is_wide or finishes(partial(ask, kind))]
+        for _, expected in runs:
+            np.testing.assert_allclose(np.concatenate(ours), np.concatenate(expected), atol=1e-4)
+        return min((seconds for seconds, _ in runs), default=None)
+
     def queries(self, count, one_target):
         """Mean seconds, ours and the better engine's, on models that have answered before."""
         questions = [(self.evidence(), [str(self.rng.choice(self.nodes))] * one_target) for _ in range(count + 1)]
@@ -99,16 +93,17 @@ class Pair:
             return np.mean([seconds for seconds, _ in other]), other[-1][1]
 
         kinds = self.engines + [self.gum.VariableElimination] * one_target
-        return np.mean([seconds for seconds, _ in own]), best_engine(ask, kinds, own[-1][1])
+        return np.mean([seconds for seconds, _ in own]), self.best_engine(ask, kinds, own[-1][1])
 
     def first_query(self):
         evidence = self.evidence()
         own, positions = [timed(self.mine, ppl.load(self.path), evidence) for _ in range(3)], self.positions(evidence)
 
         def ask(kind):
-            return timed(lambda: self.theirs(kind(self.network), positions))
+            runs = [timed(lambda: self.theirs(kind(self.network), positions)) for _ in range(1 if self.is_wide else 3)]
+            return median(seconds for seconds, _ in runs), runs[0][1]
 
-        return median(seconds for seconds, _ in own), best_engine(ask, self.engines, own[0][1])
+        return median(seconds for seconds, _ in own), self.best_engine(ask, self.engines, own[0][1])
 
     def predict(self):
         """Half the nodes are columns, with a fifth of their cells missing. The peer's time is scaled from some rows."""
@@ -123,7 +118,7 @@ class Pair:
             seconds, expected = timed(lambda: [self.theirs(engine, row, [target])[0] for row in rows])
             return seconds * ROWS / len(rows), expected
 
-        return own, best_engine(ask, [*self.engines, self.gum.VariableElimination], found[: len(rows)])
+        return own, self.best_engine(ask, [*self.engines, self.gum.VariableElimination], found[: len(rows)])
 
     def simulate(self):
         own = median(timed(lambda seed=seed: self.model.simulate(n=ROWS, seed=seed, threads=1))[0] for seed in range(7))

@@ -1,6 +1,7 @@
 """Two worker processes and two threads against one, on chains and on a large E-step.
 
-Figures are wall-clock seconds of the better of two whole calls, after a small one that loads the kernels. They need two idle cores.
+Figures are wall-clock seconds of the better of two whole calls, after a small one that loads the kernels. They need
+two idle cores.
 """
 
 import multiprocessing
@@ -40,11 +41,13 @@ def chains(scale):
     return lambda **how: ppl.parse(REGRESSION).infer(data, **options, **how)["b"].mean
 
 
-def e_step(scale):
+def e_step(sequences, iterations, scale):
     rng = np.random.default_rng(0)
-    states = rng.integers(24, size=(100, 200)).repeat(10, axis=1)
+    states = rng.integers(24, size=(sequences, 200)).repeat(10, axis=1)
     data = {"y": states + rng.normal(size=states.shape), "mu": np.arange(24) + 0.3, "move": np.full((24, 24), 1 / 24)}
-    return lambda **how: ppl.parse(SEQUENCES).fit(data, max_iter=max(1, int(200 * scale)), tol=0, **how).params["mu"]
+    return lambda **how: (
+        ppl.parse(SEQUENCES).fit(data, max_iter=max(1, int(iterations * scale)), tol=0, **how).params["mu"]
+    )
 
 
 @contextmanager
@@ -69,7 +72,12 @@ def after_a_small_one(job, **how):
 
 
 def races(folder):
-    for name, job in (("4 chains of NUTS", chains), ("EM on 100 sequences", e_step)):
+    jobs = {
+        "4 chains of NUTS": chains,
+        "200 EM steps on 200,000 points": partial(e_step, 100, 200),
+        "80 EM steps on 1,000,000 points": partial(e_step, 500, 80),
+    }
+    for name, job in jobs.items():
         alone, expected = after_a_small_one(job)
         for kind, make in (("threads", ThreadPoolExecutor), ("processes", processes), ("Dask workers", dask)):
             with make(CORES) as executor:
