@@ -84,6 +84,8 @@ def test_a_lesson(start, tmp_path):
     os.mkfifo(tmp_path / "slow.json")
     terminal.process.send(":data slow.json\r")
     with open(tmp_path / "slow.json", "w"):
+        # A signal that came just before the read began would not end it.
+        time.sleep(0.2)
         terminal.type(CTRL_C, "interrupted; nothing is lost\nppl>")
     terminal.enter(":undo", "...")
     terminal.enter("P(Wet = true)", "= 0.3000\nexact, by enumerate; log evidence 0")
