@@ -49,6 +49,14 @@ def drift_of(values: Numbers) -> tuple[Numbers, Numbers]:
     return second.mean(axis=1) - first.mean(axis=1), 2 * np.minimum(first.std(axis=1), second.std(axis=1))
 
 
+def climbs_steadily(values: Numbers) -> Numbers:
+    """For each row, whether its mean step is four standard errors from none, which a random walk's hardly ever is."""
+    if values.shape[1] < _FEWEST_POINTS:
+        return np.zeros(len(values), dtype=bool)
+    steps = np.diff(values)
+    return np.asarray(np.abs(steps.sum(axis=1)) > 4 * steps.std(axis=1) * np.sqrt(steps.shape[1]))
+
+
 class Matches(NamedTuple):
     """(chain, label): which label of each chain is like each of the `reported` chain's, and their cosine."""
 

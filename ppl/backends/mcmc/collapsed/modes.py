@@ -26,7 +26,7 @@ from ppl.factors.symmetry import exchangeable_labels
 from ppl.interrupts import keeping
 from ppl.ir.arrays import Array
 from ppl.ir.operations import Numbers
-from ppl.results.labels.modes import Matches, Modes, drift_of, rename
+from ppl.results.labels.modes import Matches, Modes, climbs_steadily, drift_of, rename
 from ppl.results.sampled import MOST_DRAWS
 from ppl.results.verdict import Fault
 from ppl.threads import thread_count
@@ -257,6 +257,9 @@ class ModeRun(Run):
             (drift, noise), name = drift_of(values), node.name if node else "log joint"
             share = _MOST_LARGE_DRIFT if node and self.graph.store.count(node.axes) > LARGE else _MOST_SMALL_DRIFT
             allowed = share * np.abs(values.mean(axis=1)) if node else MOST_DRIFT * self.draws_counted
+            if node and node.axes and share == _MOST_SMALL_DRIFT:
+                # The wider allowance is for chance, which does not move it the same way each time.
+                allowed = np.where(climbs_steadily(values), _MOST_LARGE_DRIFT * values.mean(axis=1) - noise, allowed)
             if np.isnan(drift).any():
                 faults.append(Fault(name, name, "slow", "has too few draws to check"))
             elif (np.abs(drift) > allowed + noise).any():
