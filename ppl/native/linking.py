@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping
+from copy import copy
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Environment:
 
     def replacing(self, values: Mapping[Array, Numbers]) -> Environment:
         """The same, but for these arrays."""
-        other = Environment.__new__(Environment)
+        other = copy(self)
         other._arrays, other.table = self._arrays.copy(), self.table.copy()
         for slot, (at, _) in self._arrays.items():
             if slot[0] in values:

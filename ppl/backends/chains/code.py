@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -155,8 +156,8 @@ class Job:
 
     def linked(self, environment: Environment) -> Job:
         """The same job on other values."""
-        other = Job.__new__(Job)
-        vars(other).update(vars(self), environment=environment, record=self.with_fields({b.ENV: environment.table}))
+        other = copy(self)
+        other.environment, other.record = environment, self.with_fields({b.ENV: environment.table})
         return other
 
     def _cuts(self, steps: Numbers) -> Numbers:

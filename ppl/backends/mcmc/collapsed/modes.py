@@ -255,9 +255,10 @@ class ModeRun(Run):
         faults = []
         for node, values in zip([None, *self.sampler.collapse.rest], noted):
             (drift, noise), name = drift_of(values), node.name if node else "log joint"
-            share = _MOST_LARGE_DRIFT if node and self.graph.store.count(node.axes) > LARGE else _MOST_SMALL_DRIFT
+            is_large = node is not None and self.graph.store.count(node.axes) > LARGE
+            share = _MOST_LARGE_DRIFT if is_large else _MOST_SMALL_DRIFT
             allowed = share * np.abs(values.mean(axis=1)) if node else MOST_DRIFT * self.draws_counted
-            if node and node.axes and share == _MOST_SMALL_DRIFT:
+            if node and node.axes and not is_large:
                 # The wider allowance is for chance, which does not move it the same way each time.
                 allowed = np.where(climbs_steadily(values), _MOST_LARGE_DRIFT * values.mean(axis=1) - noise, allowed)
             if np.isnan(drift).any():
